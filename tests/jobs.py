@@ -72,13 +72,13 @@ def table(path, steps, *, seed="a", floor=2.5, hour=None):
     return append(path, "\n".join(rows) + "\n")
 
 
-def trainer_state(path, losses):
+def trainer_state(path, losses, total=1000):
     history = [
         {"loss": loss, "learning_rate": 1e-4, "epoch": step / 1000, "step": step}
         for step, loss in losses.items()
     ]
     return append(
-        path, json.dumps({"global_step": max(losses), "log_history": history, "max_steps": 1000})
+        path, json.dumps({"global_step": max(losses), "log_history": history, "max_steps": total})
     )
 
 

@@ -84,7 +84,10 @@ def _rivals(a: Segment, b: Segment, reason: Claim, *, only_cumulative: bool) -> 
     """Whether two logs of one format cannot both be of one launch."""
     beside = where(a).launch_folder == where(b).launch_folder
     if a.source.cumulative:
-        # Those of one folder may be from either side of a rollback, which another log will show.
+        # Those of one folder may be from either side of a resume, which another log will show.
+        lengthened = len({a.facts.total_steps, b.facts.total_steps} - {None}) > 1
+        if only_cumulative and beside and lengthened:
+            return True
         return (only_cumulative or not beside) and not agree(a, b, at_end=True)
     if {a.id, b.id} == {pointer.segment for pointer in reason.pointers}:
         return False
@@ -117,6 +120,8 @@ def launches_of(segments: Sequence[Segment]) -> tuple[list[Launch], list[Link[Se
             _join_records(sets, home)
     sets.weigh(_same_steps(sets.groups()))
     for home in homes:
+        if home.rule == "tracker_folder":
+            sets.weigh(_counted_copies(home, sets))
         _join_companions(sets, home, files)
     clocks = Clocks(sets.groups())
     sets.weigh(stepless_outputs([Launch(list(group), clocks) for group in sets.groups()]))
@@ -198,6 +203,14 @@ def _join_records(sets: Resolver[Segment], home: _Home) -> None:
     for a, b in combinations(stepping, 2) if len(stepping) <= MANY_RANKS else pairwise(stepping):
         if not sets.together(a, b) and (one_launch or _side_by_side(a, b, has_rank_zero)):
             sets.join(home.link(a, b))
+
+
+def _counted_copies(home: _Home, sets: Resolver[Segment]) -> list[Link[Segment]]:
+    """A tracker's copy of the output is no training of its own for a few losses with no step."""
+    records = [s for s in home.members if s.trains and not is_text(s)]
+    counted = (s for s in home.members if s.trains and is_text(s) and s.header.step_rule)
+    alone = [s for s in counted if len(sets[s]) == 1]
+    return [home.link(records[-1], alone[0])] if records and len(alone) == 1 else []
 
 
 def _side_by_side(a: Segment, b: Segment, has_rank_zero: bool) -> bool:

@@ -73,18 +73,33 @@ def _stop_where_it_parts(segment: Segment, launch: Launch) -> None:
 
 
 def trim_repeated_history(launches: Sequence[Launch]) -> None:
-    """A cumulative file saved after a rollback repeats the steps before it. Count those once."""
+    """A cumulative file saved after a resume repeats the steps before it. Count those once."""
     by_folder: dict[str, list[Launch]] = defaultdict(list)
     for launch in launches:
         if launch.main.source.cumulative and launch.main.trains:
             by_folder[launch.path.launch_folder].append(launch)
     for found in by_folder.values():
-        earlier: list[Segment] = []
-        for launch in sorted(found, key=lambda launch: launch.modified or 0):
-            own = [segment for segment in launch.curves if segment.source.cumulative]
-            longest = max(own, key=lambda segment: segment.last_step)
-            alike = [other for other in earlier if other.head.values[0] == longest.head.values[0]]
-            if alike:
-                cut = max(parting(other, longest) for other in alike)
-                launch.since.update((segment.id, cut) for segment in own)
-            earlier += own
+        if len(found) < 2:
+            continue
+        found.sort(key=lambda launch: launch.modified or 0)
+        histories = [max(_states(launch), key=lambda state: state.last_step) for launch in found]
+        for index, (launch, own) in enumerate(zip(found, histories, strict=True)):
+            # A copy loses the files' dates, but a history is older than one that extends it.
+            earlier = [other for other in histories[:index] if not _extends(other, own)]
+            earlier += [other for other in histories[index:] if _extends(own, other)]
+            if alike := [other for other in earlier if _open_equally(other, own)]:
+                cut = max(parting(other, own) for other in alike)
+                launch.since.update((state.id, cut) for state in _states(launch))
+
+
+def _states(launch: Launch) -> list[Segment]:
+    return [segment for segment in launch.curves if segment.source.cumulative]
+
+
+def _open_equally(a: Segment, b: Segment) -> bool:
+    return bool(a.head.values[0] == b.head.values[0])
+
+
+def _extends(longer: Segment, shorter: Segment) -> bool:
+    further = longer.last_step > shorter.last_step and _open_equally(longer, shorter)
+    return further and agree(longer, shorter, at_end=True)

@@ -216,9 +216,9 @@ def distance(a: Segment, b: Segment) -> tuple[float, ...]:
 
 
 def parting(a: Segment, b: Segment) -> int:
-    """The first step at which `b` differs from `a`, for two that open alike and end apart."""
+    """The first step at which `b` differs from `a` or goes beyond it, for two that open alike."""
     mine, theirs = a.lead, b.lead
-    low, high = 0, min(len(mine), len(theirs)) - 1
+    low, high = 0, min(len(mine), len(theirs) - 1)
     while low < high:
         middle = (low + high) // 2
         here, there = mine.read(middle, middle + 1), theirs.read(middle, middle + 1)

@@ -34,6 +34,16 @@ _IS_OVER = (
     r"(?:is |has )?(?:completed?|finished|done)"
     r"(?:\W*$|[!.,]| in | after | succ| (?:at |on )?\d{4}-\d)"
 )
+# "Training is over" in other languages, by its hint.
+_OVER_ABROAD = {
+    "nement": "entra[iî]nement termin[eé]",
+    "entrenamiento": "entrenamiento (?:completado|finalizado|terminado)",
+    "treinamento": "treinamento (?:conclu[ií]do|finalizado)",
+    "abgeschlossen": "training abgeschlossen",
+    "학습": "학습 ?(?:완료|종료)",
+    "学習": "学習(?:完了|終了)",
+    "обучение": "обучение завершено",
+}
 
 
 def _home_made(action: Action, hint: str, pattern: str, stage: int = JOINED) -> MessagePattern:
@@ -128,10 +138,17 @@ HOME_MADE_MESSAGES = (
         r"^\W*(?:(?:finished|done) training(?:\W*$| in \d| after \d)|total training time\b)",
     ),
     _home_made("finish", "end of training", r"^\W*end of training\b(?! epoch| step)"),
-    MessagePattern("finish", "done", r"^\W*(?:all )?done\W*$", generic=True, at_total=True),
+    MessagePattern(
+        "finish",
+        "done",
+        r"^\W*(?:all )?done(?:\W*$|\b.{0,200}?\b(?:final|total|wall))",
+        generic=True,
+        at_total=True,
+    ),
     _home_made("died", "interrupted", r"^\W*training (?:was )?interrupted\b(?!.*resum)"),
     _home_made("finish", "all epochs", r"^\W*all epochs (?:completed?|finished|done)\b"),
     _home_made("finish", "训练", r"^\W*(?:模型|预)?训练已?(?:完成|结束)(?:\W|$)"),
+    *(_home_made("finish", hint, rf"^\W*{words}\W*$") for hint, words in _OVER_ABROAD.items()),
     _home_made("rank_host", "host", rf"\bhost(?:name)? ?[:=] ?{ANY_HOST}"),
     _home_made("rank_host", "running on", rf"\brunning on (?:host:? |node:? )?{ANY_HOST}\W*$"),
     _home_made("fact", "world", r"\bworld[ _]size ?[:=] ?(?P<devices>\d+)"),

@@ -29,7 +29,10 @@ _STEP_KEYS = [
     )
 ]
 PLURAL, IN_EPOCH = 3, 4
-_EPOCH_KEY = re.compile(r"(?:^|[ /])(?<!per )(?:epoch|ep)$|^e$|轮次?$")
+# Not "steps per epoch", in any of several languages, nor a setting such as "max epoch".
+_EPOCH_KEY = re.compile(
+    r"(?:^|[ /])(?<!p[aeo]r )(?<!pro )(?<!max )(?<!num )(?<!total )(?:epoch|ep)$|^e$|轮次?$"
+)
 _EVALUATION = re.compile(
     r"(?<![a-z])(?:val|valid|validat(?:e|ion|ing)|eval|evaluat(?:e|ion|ing)|test|testing|dev)(?![a-z])|验证",
     re.IGNORECASE,

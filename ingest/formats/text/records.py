@@ -337,7 +337,8 @@ class _Line:
         """A step alone heads the lines under it. In a sentence, only an epoch counts."""
         words = self.text[message_start(self.text) :].split()
         short = not measures and len(words) <= _HEADER_WORDS
-        if self.bar or not (self.epoch or (short and self._has_plain_step())):
+        bare_batch = self.rank == IN_EPOCH and len(words) == 2 and self.step and self.step.key
+        if self.bar or not (self.epoch or (short and (self._has_plain_step() or bare_batch))):
             return None
         self.step = self.step if short else None
         return "header"

@@ -441,3 +441,22 @@ def test_a_trainer_state_with_one_record_resumed_nothing(logs, store):
     trainer_state(logs / "checkpoint-80" / "trainer_state.json", long)
     trainer_state(logs / "checkpoint-36" / "trainer_state.json", {36: 1.5})
     assert shapes(read(store, logs)) == [[(36, 36)], [(8, 80)]]
+
+
+@pytest.mark.parametrize("newest_first", [False, True])
+def test_trainer_states_show_a_resume_by_their_longer_total(logs, store, newest_first):
+    for last, total in ((30, 60), (60, 60), (90, 200), (120, 200)):
+        losses = {step: loss_at(step) for step in range(5, last + 1, 5)}
+        state = trainer_state(logs / f"checkpoint-{last}" / "trainer_state.json", losses, total)
+        aged(state, 1000 + last * (1 if newest_first else -1))
+    assert shapes(read(store, logs)) == [[(5, 60), (65, 120)]]
+
+
+def test_stepless_losses_in_a_trackers_output_are_no_run(logs, store):
+    folder, records = logs / "run-20260302_000000-abc123", []
+    for seed in "ab":
+        rows = ({"train/global_step": n, "train/loss": loss_at(n, seed)} for n in range(1, 21))
+        records += [*map(wandb_history, rows), wandb_summary({"train_runtime": 60.0})]
+    append(folder / "run-abc123.wandb", "").write_bytes(wandb_file(records))
+    append(folder / "files" / "output.log", "".join(f"Tuned - Loss: 1.{n}7\n" for n in range(5)))
+    assert shapes(read(store, logs)) == [[(1, 20)]] * 2

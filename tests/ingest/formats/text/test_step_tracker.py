@@ -162,3 +162,14 @@ def test_a_reward_makes_a_training_record_without_a_loss():
 def test_a_closing_summary_does_not_take_the_lead_from_the_trainers_records():
     summary = "  Train steps : 400\n  Best eval loss: 0.2317\n"
     assert read_one(log_of("hf-trainer") + summary).steps() == list(range(10, 401, 10))
+
+
+def test_a_batch_number_alone_heads_the_loss_under_it():
+    text = "".join(f"batch_idx: {n}\nloss: {5 - n / 70:.4f}\n" for n in range(0, 50, 10))
+    assert read_one(text).steps() == [0, 10, 20, 30, 40]
+
+
+@pytest.mark.parametrize("setting", ["Steps par epoch: 68", "max_epoch: 3", "num_epoch = 3"])
+def test_a_setting_is_no_current_epoch(setting):
+    bars = (f"Loss: 2.{9 - n}1:   1%|#   | {n}/100 [00:07<48:04,  7.04s/it]\n" for n in (1, 2, 3))
+    assert read_one(f"{setting}\n{''.join(bars)}").steps() == [1, 2, 3]
