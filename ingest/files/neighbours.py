@@ -5,7 +5,8 @@ from __future__ import annotations
 import posixpath
 import threading
 from collections.abc import Collection
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ingest.files.disks import STDIN, Disk
 from ingest.files.roots import parent
@@ -18,8 +19,7 @@ class Stalled(BaseException):
     """The disk did not answer, and the read must be tried again. Parsers do not catch it."""
 
 
-@dataclass(frozen=True)
-class Neighbours:
+class Neighbours(Struct, frozen=True):
     """Gives the bytes of a small file by its path from a log's folder; None if there is none."""
 
     disk: Disk

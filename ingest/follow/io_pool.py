@@ -10,11 +10,13 @@ from __future__ import annotations
 import heapq
 import threading
 from collections.abc import Callable, Generator, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import count
 from math import inf
 from time import monotonic
 from typing import Any, NamedTuple, TypeVar
+
+from msgspec import Struct
 
 SLOW = 0.05  # seconds; a healthy disk answers sooner, so nothing else is kept waiting for longer
 HUNG = 15.0  # seconds of silence after which a job fails; a loaded metadata server can take several
@@ -62,12 +64,11 @@ def pulse() -> None:
         worker.heard = monotonic()
 
 
-@dataclass(eq=False)
-class _Queue:
+class _Queue(Struct, eq=False):
     lane: Lane
     ready: threading.Condition
-    jobs: list[tuple[float, int, Job]] = field(default_factory=list)
-    workers: list[_Worker] = field(default_factory=list)
+    jobs: list[tuple[float, int, Job]] = []
+    workers: list[_Worker] = []
     held: int = 0  # bytes fetched and not yet handed to their task
 
     def next_job(self) -> Job | None:

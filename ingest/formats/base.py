@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from datetime import tzinfo
 from typing import Literal, NamedTuple, Protocol
 
+from msgspec import Struct
+
 from domain.logs import SegmentChunk
 from domain.options import ReadOptions
 
@@ -31,8 +33,7 @@ class Context:
     as_text: bool = False  # somebody has applied a pattern to this very file
 
 
-@dataclass(frozen=True, eq=False)
-class Parsed:
+class Parsed(Struct, frozen=True, eq=False):
     consumed: int  # the rest is half a record, and comes again with the next read
     segments: Sequence[SegmentChunk] = ()
 
@@ -59,8 +60,7 @@ class Parser(Protocol):
         """
 
 
-@dataclass(frozen=True)
-class Format:
+class Format(Struct, frozen=True):
     name: str
     title: str
     # "text" is fed UTF-8 with no BOM, whatever the file's encoding, and "binary" the bytes as they

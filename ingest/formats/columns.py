@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
+
+from msgspec import Struct
 
 from domain.metrics import TRAINING_METRICS
 from ingest.formats.names import canonical, words
@@ -27,8 +28,7 @@ Kind = Literal[
 ]
 
 
-@dataclass(frozen=True)
-class Role:
+class Role(Struct, frozen=True):
     kind: Kind
     strength: int = 0  # of two columns of one kind, the stronger is taken
     unit: float = 1.0  # seconds, for an elapsed time

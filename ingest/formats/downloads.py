@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from pathlib import PurePosixPath
+
+from msgspec import Struct
 
 from ingest.formats.columns import role
 from ingest.formats.names import canonical, is_evaluation
@@ -13,8 +14,7 @@ _NAME = re.compile(r"run[-_](?P<run>.*?)[-_]tag[-_](?P<tag>.+?)(?: ?\(\d+\))?")
 _SHAPES = (["time", "step", "value"], ["step", "value"])
 
 
-@dataclass(frozen=True)
-class Download:
+class Download(Struct, frozen=True):
     metric: str
     facts: dict[str, str]
     evaluation: bool = False

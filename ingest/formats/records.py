@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from domain.logs import Line, Mark, MarkKind
 from domain.secrets import mask_line
@@ -73,8 +73,7 @@ def _is_prose(value: object) -> bool:
     return isinstance(value, str) and len(value) > _PROSE and " " in value
 
 
-@dataclass(frozen=True)
-class _Shape:
+class _Shape(Struct, frozen=True):
     """What a record's keys alone tell."""
 
     measures: bool  # it has a step or a loss

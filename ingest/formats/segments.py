@@ -5,12 +5,13 @@ from __future__ import annotations
 import hashlib
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise
 
 import msgspec
 import numpy as np
+from msgspec import Struct
 from msgspec.structs import replace as amend
 
 from domain.curves import Curve, Ints
@@ -53,15 +54,14 @@ class Lane(msgspec.Struct, omit_defaults=True):
     lines: list[tuple[int, float | None]] = []  # the position and time of each kept line
 
 
-@dataclass
-class Batch:
+class Batch(Struct):
     """What one read found for one lane, each list in the order of its positions."""
 
-    curves: dict[str, Curve] = field(default_factory=dict)
-    marks: list[Mark] = field(default_factory=list)
+    curves: dict[str, Curve] = {}
+    marks: list[Mark] = []
     # Positions at which the file itself says that a launch begins.
-    launches: list[int] = field(default_factory=list)
-    lines: list[Line] = field(default_factory=list)  # with their secrets not yet masked
+    launches: list[int] = []
+    lines: list[Line] = []  # with their secrets not yet masked
 
     def first_position(self) -> int | None:
         positions = [int(curve.positions[0]) for curve in self.curves.values()]
@@ -70,8 +70,7 @@ class Batch:
         return min(positions, default=None)
 
 
-@dataclass
-class Segmenter:
+class Segmenter(Struct):
     """Gives names their metrics, and starts a segment where a training metric's step goes back."""
 
     lanes: dict[str, Lane]  # part of the parser's state
@@ -80,7 +79,7 @@ class Segmenter:
     wall_clock: bool = True
     step_rule: StepRule | None = None
     evaluation: bool = False  # the whole file is a validation log, whatever its names say
-    facts: Mapping[str, str] = field(default_factory=dict)  # true of every segment
+    facts: Mapping[str, str] = {}  # true of every segment
 
     def claim(self, name: str) -> Claim | None:
         claim = names.canonical(name)

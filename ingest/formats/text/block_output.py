@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from itertools import chain
 
 import numpy as np
+from msgspec import Struct
 
 from domain.curves import Curve, Ints
 from domain.metrics import of_rank
@@ -23,13 +23,12 @@ from ingest.formats.text.segment import MAX_COLUMNS, MAX_KEPT, SegmentAddition, 
 from ingest.formats.text.step_tracker import Placement
 
 
-@dataclass
-class _Points:
+class _Points(Struct):
     """The lines of one layout that became points, and their steps."""
 
     names: list[str | None]  # of each field's column
-    singles: list[tuple[int, int]] = field(default_factory=list)
-    streaks: list[Ints] = field(default_factory=list)
+    singles: list[tuple[int, int]] = []
+    streaks: list[Ints] = []
 
     def in_order(self) -> Ints:
         both = np.concatenate([np.array(self.singles, np.int64).T, *self.streaks], 1)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 from msgspec import Struct
@@ -168,17 +168,16 @@ class SegmentState(Struct, array_like=True):
         )
 
 
-@dataclass
-class SegmentAddition:
+class SegmentAddition(Struct):
     """What one read adds to a segment."""
 
     segment: SegmentState
     held_before: set[int]
-    curves: dict[str, list[Curve]] = field(default_factory=dict)
-    marks: list[Mark] = field(default_factory=list)
+    curves: dict[str, list[Curve]] = {}
+    marks: list[Mark] = []
     # Lines that are kept so far, by position: their number, bytes and time. Only those still kept
     # at the end are decoded.
-    lines: dict[int, tuple[int, bytes, float | None]] = field(default_factory=dict)
+    lines: dict[int, tuple[int, bytes, float | None]] = {}
 
     def chunk(self, *, of_validations: bool) -> SegmentChunk:
         segment = self.segment
