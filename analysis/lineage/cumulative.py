@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from analysis.lineage.evidence import Link, claim
 from analysis.lineage.features import Launch
 from analysis.lineage.same_records import agree, parting, probe, same_values
 from domain.segments import Segment
@@ -72,24 +73,32 @@ def _stop_where_it_parts(segment: Segment, launch: Launch) -> None:
             launch.until[segment.id] = log.last_step
 
 
-def trim_repeated_history(launches: Sequence[Launch]) -> None:
-    """A cumulative file saved after a resume repeats the steps before it. Count those once."""
+def trim_repeated_history(launches: Sequence[Launch]) -> list[Link[Launch]]:
+    """A cumulative file saved after a resume repeats the steps before it. Count those once.
+
+    Returns a link from each such launch to the one whose history it repeats furthest.
+    """
     by_folder: dict[str, list[Launch]] = defaultdict(list)
     for launch in launches:
         if launch.main.source.cumulative and launch.main.trains:
             by_folder[launch.path.launch_folder].append(launch)
-    for found in by_folder.values():
-        if len(found) < 2:
-            continue
-        found.sort(key=lambda launch: launch.modified or 0)
-        histories = [max(_states(launch), key=lambda state: state.last_step) for launch in found]
-        for index, (launch, own) in enumerate(zip(found, histories, strict=True)):
-            # A copy loses the files' dates, but a history is older than one that extends it.
-            earlier = [other for other in histories[:index] if not _extends(other, own)]
-            earlier += [other for other in histories[index:] if _extends(own, other)]
-            if alike := [other for other in earlier if _open_equally(other, own)]:
-                cut = max(parting(other, own) for other in alike)
-                launch.since.update((state.id, cut) for state in _states(launch))
+    return [link for found in by_folder.values() if len(found) > 1 for link in _trim(found)]
+
+
+def _trim(launches: Sequence[Launch]) -> Iterator[Link[Launch]]:
+    by_date = sorted(launches, key=lambda launch: launch.modified or 0)
+    history = {x: max(_states(x), key=lambda state: state.last_step) for x in by_date}
+    for index, launch in enumerate(by_date):
+        own = history[launch]
+        # A copy loses the files' dates, but a history is older than one that extends it.
+        earlier = [x for x in by_date[:index] if not _extends(history[x], own)]
+        earlier += [x for x in by_date[index:] if _extends(own, history[x])]
+        cuts = {x: parting(history[x], own) for x in earlier if _open_equally(history[x], own)}
+        if cuts:
+            parent = max(cuts, key=cuts.__getitem__)
+            launch.since.update((state.id, cuts[parent]) for state in _states(launch))
+            if launch.midway:
+                yield Link(parent, launch, claim("same_history", own, history[parent]))
 
 
 def _states(launch: Launch) -> list[Segment]:

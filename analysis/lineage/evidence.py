@@ -84,6 +84,9 @@ RULES = {
         "inferred",
         "Its log is named like an earlier one beside it, and both save to {folder}.",
     ),
+    "same_history": EvidenceRule(
+        "one run", "stated", "Its trainer state repeats the history of an earlier attempt's."
+    ),
     "steps_join": EvidenceRule(
         "one run",
         "inferred",

@@ -79,12 +79,15 @@ class _RunTraits:
 
 def runs_of(launches: Sequence[Launch], given: Sequence[Veto[Launch]] = ()) -> Resolution:
     """`given` are the vetoes that people's edits state."""
-    trim_repeated_history(launches)
+    repeats = trim_repeated_history(launches)
     sets = Resolver(launches, _RunTraits)
     files = sequences.file_sequences(launches)
     before = {later: earlier for file in files for earlier, later in _successions(file)}
     evidence = [item for file in files for item in sequences.in_one_file(file)]
-    sets.weigh([*given, *evidence, *sequences.under_one_name(launches, before)])
+    # Several trainings may have used one save folder, but a history shows whose it is.
+    placed = {link.later for link in repeats}
+    named = sequences.under_one_name([x for x in launches if x not in placed], before)
+    sets.weigh([*given, *repeats, *evidence, *named])
 
     parents = Parents(launches, sets)
     _place_resumes(launches, before, sets, parents)

@@ -460,3 +460,10 @@ def test_stepless_losses_in_a_trackers_output_are_no_run(logs, store):
     append(folder / "run-abc123.wandb", "").write_bytes(wandb_file(records))
     append(folder / "files" / "output.log", "".join(f"Tuned - Loss: 1.{n}7\n" for n in range(5)))
     assert shapes(read(store, logs)) == [[(1, 20)]] * 2
+
+
+def test_a_resumed_trainer_state_continues_the_history_that_it_repeats(logs, store):
+    for last, total, seed in ((60, 60, "a"), (80, 80, "b"), (120, 200, "a")):
+        losses = {step: loss_at(step, seed) for step in range(5, last + 1, 5)}
+        trainer_state(logs / f"checkpoint-{last}" / "trainer_state.json", losses, total)
+    assert sorted(shapes(read(store, logs))) == [[(5, 60), (65, 120)], [(5, 80)]]
