@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from msgspec import Struct
 
 from analysis.endings.signatures import EXCEPTION, Rule, Weight, clipped, rule_for
 from domain.evidence import Evidence
@@ -47,8 +49,7 @@ _LOOKS_FATAL = (
 _AT_START = r"\b(?:ModuleNotFound|Import|Syntax)Error|can't open file"
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(Struct, frozen=True):
     rule: Rule
     excerpt: Excerpt
     index: int  # of its line in the excerpt

@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from analysis.endings.exits import crashed
 from analysis.endings.finish import reached_end, steps_left
@@ -59,8 +61,7 @@ class Answer(NamedTuple):
     why: Reason
 
 
-@dataclass(frozen=True)
-class Look:
+class Look(Struct, frozen=True):
     """All that is known of a run at one moment."""
 
     run: Run

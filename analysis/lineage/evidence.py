@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, Literal, NamedTuple, TypeVar
 
+from msgspec import Struct
+
 from domain.evidence import Evidence, Reason, Strength
 from domain.logs import Line, Mark, SegmentId
 from domain.segments import Segment
@@ -145,8 +147,7 @@ def at_mark(segment: Segment, mark: Mark) -> Pointer:
     return Pointer(segment.id, mark.position, mark.text)
 
 
-@dataclass(frozen=True)
-class Claim:
+class Claim(Struct, frozen=True):
     """What one rule says. It costs no look at the stored lines until `reason_for` is asked."""
 
     rule: str

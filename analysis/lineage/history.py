@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from functools import partial
 
+from msgspec import Struct
 from msgspec.structs import replace as amend
 
 from analysis.lineage.ancestry import kept_limits, origin_of
@@ -171,8 +172,7 @@ def _excerpts(segments: Sequence[Segment]) -> list[Excerpt]:
     return [Excerpt(s.source.path, lines, s.header.last_record, s.modified) for s, lines in texts]
 
 
-@dataclass
-class _Built:
+class _Built(Struct):
     """One attempt at each stage, and what it was built from."""
 
     inputs: object

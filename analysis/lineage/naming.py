@@ -6,7 +6,8 @@ import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from analysis.lineage.features import Launch
 from analysis.lineage.paths import folder_name, run_folder_of
@@ -17,13 +18,12 @@ from domain.logs import SegmentId
 GivenNames = Mapping[str, SegmentId]
 
 
-@dataclass(frozen=True, kw_only=True)
-class NameSources:
+class NameSources(Struct, frozen=True, kw_only=True):
     chosen: Mapping[RunDraft, str]  # by people
     root_names: Mapping[str, str]  # by the config, for each PATH that has one
-    given: Mapping[str, RunDraft] = field(default_factory=dict)  # earlier, oldest first
+    given: Mapping[str, RunDraft] = {}  # earlier, oldest first
     # For each later stage of a pipeline that logs to one place, the stage before it.
-    stages: Mapping[RunDraft, RunDraft] = field(default_factory=dict)
+    stages: Mapping[RunDraft, RunDraft] = {}
 
 
 def _opener(run: RunDraft) -> Launch:

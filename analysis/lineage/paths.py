@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import posixpath
 import re
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
+
+from msgspec import Struct
 
 from domain.segments import Segment
 
@@ -70,8 +71,7 @@ _LAUNCH_WORD = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class LogPath:
+class LogPath(Struct, frozen=True, dict=True):
     file: str  # the path without rotation and compression suffixes
     launch_folder: str
     run_folder: str

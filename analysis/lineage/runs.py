@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Self
+
+from msgspec import Struct
 
 from analysis.lineage import sequences
 from analysis.lineage.cumulative import share_out, trim_repeated_history
@@ -31,8 +32,7 @@ from analysis.lineage.resolve import Resolver
 from analysis.lineage.save_folders import Folder, differ, folder_holding
 
 
-@dataclass(eq=False)
-class RunDraft:
+class RunDraft(Struct, eq=False):
     """A run's launches in order, before it has a name."""
 
     launches: list[Launch]
@@ -42,12 +42,11 @@ class RunDraft:
         return not any(map(meant_to_train, self.launches))
 
 
-@dataclass
-class Resolution:
+class Resolution(Struct):
     runs: list[RunDraft]
     links: list[Link[Launch]]  # why each launch is in its run
     vetoes: list[Veto[Launch]]  # why runs are apart; forks and stages among them
-    offers: list[Link[Launch]] = field(default_factory=list)
+    offers: list[Link[Launch]] = []
 
 
 class _RunTraits:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
+
+from msgspec import Struct
 
 from analysis.checkpoints.layouts import KEPT, is_file, layout_named
 from analysis.lineage.evidence import Pointer, at_mark
@@ -22,8 +23,7 @@ _ONE_CHECKPOINT = re.compile(
 _CHECKPOINTS = re.compile(r"/(?:checkpoints?|ckpts?)$")
 
 
-@dataclass(frozen=True)
-class Folder:
+class Folder(Struct, frozen=True, dict=True):
     path: str  # as the log gives it
     beside: str  # the log's run folder: a relative path means something only there
     pointer: Pointer

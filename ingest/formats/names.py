@@ -7,9 +7,10 @@ need no rows of their own.
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from domain.metrics import PHASE_TIME
 from ingest.formats.post_training import post_training_metric
@@ -84,8 +85,7 @@ _ONE_DEVICE = ("throughput(tps)", "perf/throughput")  # torchtitan's and verl's 
 _MAX_NAME = 300  # longer ones are sentences
 
 
-@dataclass(frozen=True)
-class _Rule:
+class _Rule(Struct, frozen=True):
     metric: str
     spellings: tuple[str, ...]  # a name must hold every word of one of these
     # Other words that it may hold, beside the plain ones; the earlier are preferred.

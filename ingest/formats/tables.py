@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from domain.curves import Curve, Floats, Ints
@@ -39,8 +40,7 @@ Points = tuple[str, Ints, Floats]  # a metric's name, rows and values
 _COUNTED = StepRule(basis="the order of the rows")
 
 
-@dataclass(frozen=True, eq=False)
-class Cells:
+class Cells(Struct, frozen=True, eq=False):
     """One column, which may have cells in only some rows."""
 
     rows: Ints

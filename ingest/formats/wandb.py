@@ -10,10 +10,10 @@ import struct
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import msgspec
+from msgspec import Struct
 
 from domain.logs import Line, Mark
 from ingest.formats.base import Context, Format, Parsed
@@ -49,13 +49,12 @@ class _State(msgspec.Struct, omit_defaults=True):
     unended: dict[int, str] = {}  # by stream: a line whose end is still to come
 
 
-@dataclass
-class _Found:
+class _Found(Struct):
     """What one read has given so far."""
 
-    rows: list[tuple[int, Record]] = field(default_factory=list)
-    marks: list[Mark] = field(default_factory=list)
-    lines: list[Line] = field(default_factory=list)
+    rows: list[tuple[int, Record]] = []
+    marks: list[Mark] = []
+    lines: list[Line] = []
 
 
 def _items(message: Message) -> Record:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from ingest.formats.text.layouts import COUNTED, FRAMEWORK, LOSSLESS, SUMMARY, Role
 
 
-@dataclass(frozen=True)
-class Style:
+class Style(Struct, frozen=True):
     framework: str | None
     hint: str  # text that every such line holds
     marker: str = ""  # a pattern that it must match too, with every number spelled in zeros
@@ -19,7 +19,7 @@ class Style:
     prefix: str = ""  # for the names of a line that repeats another's metrics
     step: str = ""  # the key of the step, where it is an unusual one
     # Logged name to the name that says what it is; an empty one for a name that misleads.
-    means: Mapping[str, str] = field(default_factory=dict)
+    means: Mapping[str, str] = {}
     noise: str = ""  # a pattern for the parts to pass over
     # Other ranks' output may come before it on the line: read from the marker on.
     glued: bool = False
