@@ -67,6 +67,8 @@ class LineLayout:
     bullet: bool = False
     one_printer: bool = False  # only one process prints it, so another label is no other rank
     drawn_twice: bool = False  # a bar that shows each step first with the step before's numbers
+    # Each step is printed once, and a resume begins with the one that was saved.
+    redoes_saved_step: bool = False
     clipped: bool = False  # the line holds more numbers than are read
 
     @cached_property

@@ -267,6 +267,7 @@ class _Line:
             bullet=self.style.bullets or self.text.lstrip().startswith("• "),
             one_printer=self.style.one_printer,
             drawn_twice=self.style.drawn_twice,
+            redoes_saved_step=self.style.redoes_saved_step,
             clipped=self.clipped,
         )
         return layout, tuple(spans)

@@ -20,9 +20,6 @@ LONG_SILENCE = 3600.0  # seconds, after which a weak sign of another launch is e
 _SETTLED = 3  # lines with a loss and no step that it takes to believe in them
 _HEADER_REACH = 3  # lines after a header, or after its last entry, that may still belong to it
 
-# These print each step once, and after a resume begin with the one at which they saved.
-_REDO_SAVED_STEP = ("nanogpt", "nanochat")
-
 
 class Record(NamedTuple):
     layout: LineLayout
@@ -468,7 +465,7 @@ def _is_first_drawing(track: StepTrack, step: int, record: Record) -> bool:
 def _is_redone(track: StepTrack, record: Record) -> bool:
     """Whether the latest step comes again from another launch."""
     same_kind = record.layout.signature in track.signatures
-    if record.layout.framework in _REDO_SAVED_STEP:
+    if record.layout.redoes_saved_step:
         copy = same_kind and fingerprint(track.step, record) in track.recent
         return track.count > RECENT and not (copy or track.echoes)
     if not same_kind:

@@ -32,6 +32,7 @@ class Style(Struct, frozen=True):
     bullets: bool = False
     one_printer: bool = False
     drawn_twice: bool = False
+    redoes_saved_step: bool = False
 
     def match(self, text: str) -> re.Match[str] | None:
         return re.search(self.marker, text)
@@ -212,7 +213,14 @@ STYLES = (
     Style("torchtitan", "validate step:", r"validate step: +0+ +loss: +-0", "text"),
     # flame's second line for a step
     Style(None, " gnorm: ", r"INFO - lr: \S+ +gnorm: ", "extra", glued=True),
-    Style("nanogpt", "ms, mfu ", r"iter 0+: loss \S+, time", "train", glued=True),
+    Style(
+        "nanogpt",
+        "ms, mfu ",
+        r"iter 0+: loss \S+, time",
+        "train",
+        glued=True,
+        redoes_saved_step=True,
+    ),
     Style(
         "litgpt",
         " step ",
@@ -241,7 +249,7 @@ STYLES = (
         noise=r"Epoch \d+, global step .*",
         drawn_twice=True,
     ),
-    Style("nanochat", "| lrm: ", r"step 0+", "train"),
+    Style("nanochat", "| lrm: ", r"step 0+", "train", redoes_saved_step=True),
     Style("modded-nanogpt", "step_avg:", r"step:0+/0+.*val_loss", "eval"),
     Style(
         "modded-nanogpt",
