@@ -87,6 +87,12 @@ class Curve:
     def __getitem__(self, rows: slice | NDArray[np.bool_] | Ints) -> Curve:
         return Curve(self.steps[rows], self.values[rows], self.times[rows], self.positions[rows])
 
+    def copy(self) -> Curve:
+        """One that keeps no larger array in memory."""
+        return Curve(
+            self.steps.copy(), self.values.copy(), self.times.copy(), self.positions.copy()
+        )
+
     def read(self, start: int = 0, stop: int | None = None) -> Curve:
         return self[start:stop]
 

@@ -8,8 +8,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, get_args, get_type_hints
 
-import numpy as np
-
 from domain.curves import EMPTY, Curve, Series
 from domain.logs import Facts, Line, Mark, SegmentHeader, SegmentId, Source
 from domain.metrics import TRAINING_METRICS
@@ -90,8 +88,7 @@ class Segment:
 
     @cached_property
     def head(self) -> Curve:
-        head = self.lead.read(0, HEAD_POINTS)
-        return head[np.arange(len(head))]  # a copy, which keeps no larger array in memory
+        return self.lead.read(0, HEAD_POINTS).copy()
 
     @cached_property
     def first_step(self) -> int:
@@ -99,8 +96,8 @@ class Segment:
 
     @cached_property
     def _last_point(self) -> tuple[int, float]:
-        last = self.head[-1:] if len(self.lead) <= HEAD_POINTS else self.lead.read(-1)
-        return int(last.steps[0]), float(last.times[0])
+        points = self.head if len(self.lead) <= HEAD_POINTS else self.lead.read(-1)
+        return int(points.steps[-1]), float(points.times[-1])
 
     @property
     def last_step(self) -> int:
@@ -141,8 +138,9 @@ def lead_series(series: Mapping[str, Series]) -> Series:
 
 def logging_interval(points: Curve) -> int | None:
     """The usual number of steps between these records; None if no two differ in their step."""
-    gaps = np.diff(points.steps)
-    gaps = np.sort(gaps[gaps > 0])
+    gaps = points.steps[1:] - points.steps[:-1]
+    gaps = gaps[gaps > 0]
+    gaps.sort()
     return int(gaps[len(gaps) // 2]) if len(gaps) else None
 
 

@@ -78,13 +78,14 @@ CREATE INDEX runs_revision ON runs (revision, name)
 """
 
 
+Row = Sequence[object]
+
+
 def open_read_only(path: Path) -> sqlite3.Connection:
     return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)
 
 
-def insert(
-    db: sqlite3.Connection, head: str, rows: Sequence[Sequence[object]], tail: str = ""
-) -> None:
+def insert(db: sqlite3.Connection, head: str, rows: Sequence[Row], tail: str = "") -> None:
     """Run `head VALUES (...) tail` for some rows, many to a statement.
 
     Each statement lets go of the interpreter, and getting it back from a busy thread is slow.

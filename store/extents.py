@@ -5,10 +5,9 @@ from __future__ import annotations
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from domain.curves import Curve
 from domain.errors import StoreError
@@ -20,7 +19,7 @@ from store.parts import GROUP_ROWS, DamagedPart, Encoded, Parts, Stretch
 BUCKET_POINTS = 512
 
 
-class Extent(NamedTuple):
+class Extent(Struct, frozen=True, gc=False):
     id: int
     series: int
     first: int  # orders the extents of a series; it is no index, since removed points leave holes
@@ -34,8 +33,7 @@ EXTENT_COLUMNS = "e.id, e.series, e.first, e.count, e.part, e.row, e.top_step"
 SOUND_EXTENTS = "extents e JOIN parts p ON p.id = e.part AND p.damage IS NULL"
 
 
-@dataclass(eq=False, slots=True)
-class Placed:
+class Placed(Struct, eq=False):
     """A stretch, where it goes in its series, and where it lies in its part."""
 
     series: int
@@ -83,15 +81,15 @@ def new_part(
 def add_extents(db: sqlite3.Connection, part: int, placed: Sequence[Placed]) -> None:
     rows = []
     for item in placed:
-        curve, row, done = item.stretch.curve, item.row, 0
-        while done < len(curve):
-            count = min(len(curve) - done, GROUP_ROWS - row % GROUP_ROWS)
-            piece = curve if count == len(curve) else curve[done : done + count]
+        curve, size, done = item.stretch.curve, len(item.stretch.curve), 0
+        while done < size:
+            first, row = item.first + done, item.row + done
+            count = min(size - done, GROUP_ROWS - row % GROUP_ROWS)
+            piece = curve if count == size else curve[done : done + count]
             outline = _outline(piece).rows.tobytes() if count >= BUCKET_POINTS else None
-            top = max(piece.steps.tolist()) if count < 16 else piece.steps.max()
-            first = item.first + done
-            rows.append((item.series, first, count, part, row, int(top), item.provisional, outline))
-            done, row = done + count, row + count
+            top = int(piece.steps[piece.steps.argmax()])  # `max` takes longer over a few
+            rows.append((item.series, first, count, part, row, top, int(item.provisional), outline))
+            done += count
     columns = "series, first, count, part, row, top_step, provisional, outline"
     insert(db, f"INSERT INTO extents ({columns})", rows)
 
@@ -127,10 +125,10 @@ class ExtentReader:
     """Reads extents, also after compaction has moved them."""
 
     def __init__(self, catalog: Catalog, parts: Parts, before_read: Callable[[], None]) -> None:
-        self._catalog, self._parts, self._before_read = catalog, parts, before_read
+        self._catalog, self._parts, self.before_read = catalog, parts, before_read
 
     def points(self, extent: Extent, start: int, stop: int) -> Curve:
-        self._before_read()
+        self.before_read()
         try:
             return self._parts.read(extent.part, extent.row + start, stop - start)
         except DamagedPart as error:

@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace as amend
@@ -31,7 +30,7 @@ _IN_ORDER = StepRule(basis="the order of the records, which all carry step 0")
 _ALIAS_RANK = 1 << 30  # the user's choice beats any reader's
 
 
-class _SeriesRow(NamedTuple):
+class _SeriesRow(msgspec.Struct, frozen=True, gc=False):
     id: int
     name: str
     metric: str | None
@@ -192,11 +191,9 @@ class Mirror:
             self._rows[key].text_revision = text_revision
             keys.add(key)
         columns = "s.segment, s.id, s.name, s.metric, s.scale, s.rank, s.generation, s.written"
-        for key, *row in db.execute(
-            f"SELECT {columns} FROM segments g CROSS JOIN series s ON s.segment = g.id WHERE"
-            f" {where}",
-            parameters,
-        ):
+        tables = "segments g CROSS JOIN series s ON s.segment = g.id"
+        query = f"SELECT {columns} FROM {tables} WHERE {where}"
+        for key, *row in db.execute(query, parameters).fetchall():
             self._rows[key].series[row[0]] = _SeriesRow(*row)
         return keys
 
@@ -234,8 +231,11 @@ class Mirror:
         """The best claim gets each canonical name; the others keep their logged name and unit."""
         claims = [
             (
-                row._replace(
-                    metric=alias, scale=row.scale if alias == row.metric else 1.0, rank=_ALIAS_RANK
+                amend(
+                    row,
+                    metric=alias,
+                    scale=row.scale if alias == row.metric else 1.0,
+                    rank=_ALIAS_RANK,
                 )
                 if (alias := self.aliases.get(row.name))
                 else row
@@ -247,9 +247,8 @@ class Mirror:
             if row.metric and row.metric not in named:
                 named[row.metric] = row
             else:
-                named[f"{row.name} (logged)" if row.name in named else row.name] = row._replace(
-                    scale=1.0
-                )
+                name = f"{row.name} (logged)" if row.name in named else row.name
+                named[name] = amend(row, scale=1.0)
         return named
 
     def _snapshot(self, key: int) -> Segment:
@@ -258,7 +257,7 @@ class Mirror:
         named = self._named(row for row in rows.series.values() if row.id in rows.extents)
         stored = {
             metric: StoredSeries(
-                reader=self._reader,
+                self._reader,
                 id=row.id,
                 generation=row.generation,
                 source=rows.source,
@@ -271,7 +270,7 @@ class Mirror:
         }
         if (order := _record_order(stored)) is not None:
             header = replace(header, step_rule=_IN_ORDER)
-            stored = {metric: replace(found, order=order) for metric, found in stored.items()}
+            stored = {metric: found.in_order(order) for metric, found in stored.items()}
         series: dict[str, Series] = {
             metric: found if named[metric].scale == 1 else Scaled(found, named[metric].scale)
             for metric, found in stored.items()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Iterator
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -16,25 +17,42 @@ from domain.logs import StepRule
 from domain.outline import STEP_FIELDS, Outline
 from store.extents import BUCKET_POINTS, Extent, ExtentReader
 
+# A series of at most this many points is kept once it is read, in about 4 KB. An analysis looks at
+# it dozens of times, and a run may have thousands.
+SHORT_POINTS = 128
 _SIZE, _TOP_STEP = attrgetter("size"), attrgetter("top_step")
 
 
-@dataclass(eq=False)
 class StoredSeries:
     """A snapshot, in the logged unit."""
 
-    reader: ExtentReader
-    id: int
-    generation: int
-    source: int
-    name: str
-    extents: tuple[Extent, ...]
-    step_rule: StepRule | None = None
-    clock_offset: float = 0.0
-    order: RecordOrder | None = None  # gives the steps, where the stored ones are all 0
+    def __init__(
+        self,
+        reader: ExtentReader,
+        *,
+        id: int,
+        generation: int,
+        source: int,
+        name: str,
+        extents: tuple[Extent, ...],
+        step_rule: StepRule | None,
+        clock_offset: float,
+    ) -> None:
+        self.reader, self.id, self.generation = reader, id, generation
+        self.source, self.name, self.extents = source, name, extents
+        self.step_rule, self.clock_offset = step_rule, clock_offset
+        self.order: RecordOrder | None = None  # gives the steps, where the stored ones are all 0
+        self._ends = list(accumulate(map(_SIZE, extents)))
+        self._short = len(extents) == 1 and extents[0].size <= SHORT_POINTS
+        # Copies, so that they keep no row group in memory. Most analyses ask for the last point.
+        self._whole: Curve | None = None
+        self._last: Curve | None = None
 
-    def __post_init__(self) -> None:
-        self._ends = list(accumulate(map(_SIZE, self.extents)))
+    def in_order(self, order: RecordOrder) -> StoredSeries:
+        """The same points, numbered by the order of the records."""
+        twin = copy(self)
+        twin.order, twin._whole, twin._last = order, None, None
+        return twin
 
     @property
     def identity(self) -> Hashable:
@@ -57,7 +75,11 @@ class StoredSeries:
 
     def read(self, start: int = 0, stop: int | None = None) -> Curve:
         if start == -1 and stop is None:
-            return self._last
+            return self._last_point()
+        if self._short:
+            whole = self._all_points()
+            is_all = start == 0 and (stop is None or stop >= self._ends[-1])
+            return whole if is_all else whole[start:stop]
         start, stop, _ = slice(start, stop).indices(self._ends[-1])
         last = self.extents[-1]
         if (before := self._ends[-1] - last.size) <= start < stop:  # as most reads are
@@ -66,13 +88,23 @@ class StoredSeries:
             Curve.join([self.reader.points(*piece) for piece in self.pieces(start, stop)])
         )
 
-    @cached_property
-    def _last(self) -> Curve:
-        """Most analyses ask for it. A copy, so that it keeps no row group in memory."""
-        extent = self.extents[-1]
-        return self._corrected(
-            self.reader.points(extent, extent.size - 1, extent.size)[np.zeros(1, np.int64)]
-        )
+    def _all_points(self) -> Curve:
+        if self._whole is None:
+            self._whole = self._corrected(
+                self.reader.points(self.extents[0], 0, self._ends[-1]).copy()
+            )
+        else:
+            self.reader.before_read()
+        return self._whole
+
+    def _last_point(self) -> Curve:
+        if self._last is None and self._whole is not None:
+            self._last = self._whole[-1:]
+        elif self._last is None:
+            extent = self.extents[-1]
+            point = self.reader.points(extent, extent.size - 1, extent.size)
+            self._last = self._corrected(point.copy())
+        return self._last
 
     def _corrected(self, curve: Curve) -> Curve:
         if not (self.step_rule or self.order or self.clock_offset):
@@ -81,6 +113,8 @@ class StoredSeries:
         return Curve(steps, curve.values, curve.times + self.clock_offset, curve.positions)
 
     def search(self, step: int) -> int:
+        if self._short:
+            return self._all_points().search(step)
         if self.order:
             return self.read().search(step)
         if self.step_rule:

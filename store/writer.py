@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import sqlite3
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Future
 from itertools import accumulate
 
 import msgspec
 
-from domain.logs import Chunk, Column, SegmentChunk, SegmentId, Source
-from store.catalog import Catalog, insert
+from domain.logs import Chunk, SegmentChunk, SegmentId, Source
+from store.catalog import Catalog, Row, insert
 from store.extents import Placed, add_extents, new_part
 from store.parts import Parts, Stretch, as_stored, encode
 
@@ -48,18 +48,24 @@ def commit(
     with new_part(catalog, parts, ordered, encoded) as (db, part):
         pending = ((item, rows[item]) for item in stretches)
         sources = _Sources(db, chunks)
-        for chunk in chunks:
-            sources.make_way_for(chunk)
-            for segment in chunk.segments:
-                key = _put_segment(db, chunk, segment)
-                _put_text(db, key, segment, chunk.provisional)
-                places = _put_series(db, key, segment.columns, chunk.source)
-                add_extents(
-                    db,
-                    part,
-                    [Placed(*place, *next(pending), chunk.provisional) for place in places],
-                )
+        for turn in _turns(chunks):
+            for chunk in turn:
+                sources.make_way_for(chunk)
+            additions = _put_segments(db, turn)
+            _put_text(db, additions)
+            add_extents(db, part, _put_series(db, additions, pending))
         sources.write()
+
+
+def _turns(chunks: Sequence[Chunk]) -> Iterator[list[Chunk]]:
+    """Consecutive chunks of different sources, whose rows can share statements."""
+    turn: dict[int, Chunk] = {}
+    for chunk in chunks:
+        if chunk.source.id in turn:
+            yield list(turn.values())
+            turn = {}
+        turn[chunk.source.id] = chunk
+    yield list(turn.values())
 
 
 def erase(
@@ -100,8 +106,8 @@ class _Sources:
     def __init__(self, db: sqlite3.Connection, chunks: Sequence[Chunk]) -> None:
         self._db = db
         self._latest = {chunk.source.id: chunk.source for chunk in chunks}
-        listed = ", ".join(map(str, self._latest))
-        rows = db.execute(f"SELECT id, record FROM sources WHERE provisional AND id IN ({listed})")
+        listed = _listed(self._latest)
+        rows = db.execute(f"SELECT id, record FROM sources WHERE provisional AND id IN {listed}")
         # Where the cursor stands in each source whose last line is provisional.
         self._provisional = {
             id_: msgspec.msgpack.decode(record, type=Source).cursor.offset for id_, record in rows
@@ -139,71 +145,103 @@ def _updating(key: str, *columns: str) -> str:
     return f"ON CONFLICT ({key}) DO UPDATE SET {changes}"
 
 
-def _put_segment(db: sqlite3.Connection, chunk: Chunk, segment: SegmentChunk) -> int:
-    header, place = (
-        _encode(segment.header),
-        [chunk.source.id, segment.header.lane, segment.header.start],
-    )
-    db.execute(
-        "INSERT INTO segments (source, lane, start, header, settled_header, revision) VALUES (?1,"
-        f" ?2, ?3, ?4, ?5, {_NOW}) ON CONFLICT (source, lane, start) DO UPDATE SET header = ?4,"
-        f" settled_header = coalesce(?5, settled_header), revision = {_NOW}",
-        [*place, header, None if chunk.provisional else header],
-    )
-    return int(
-        db.execute(
-            "SELECT id FROM segments WHERE source = ? AND lane = ? AND start = ?", place
-        ).fetchone()[0]
-    )
+class _Addition(msgspec.Struct, frozen=True, eq=False):
+    """What a chunk adds to one segment."""
+
+    key: int  # of the segment's row
+    segment: SegmentChunk
+    source: Source
+    provisional: int  # 0 or 1: SQLite's module takes several times as long over a bool
 
 
-def _put_text(db: sqlite3.Connection, key: int, segment: SegmentChunk, provisional: bool) -> None:
-    if segment.marks or segment.lines or segment.dropped_lines:
-        db.execute(f"UPDATE segments SET text_revision = {_NOW} WHERE id = ?", [key])
-    if segment.marks:
-        settings = [(key, m.key, provisional, m.text) for m in segment.marks if m.kind == "setting"]
-        insert(db, "INSERT OR REPLACE INTO settings", settings)
-        marks = (m for m in segment.marks if m.kind != "setting")
-        rows = [
-            (None, key, m.position, m.kind, m.step, m.time, m.key, m.text, m.seconds, provisional)
-            for m in marks
+def _put_segments(db: sqlite3.Connection, chunks: Sequence[Chunk]) -> list[_Addition]:
+    (revision,) = db.execute("SELECT value FROM revision").fetchone()
+    added = [(chunk, segment) for chunk in chunks for segment in chunk.segments]
+    places = [(chunk.source.id, s.header.lane, s.header.start) for chunk, s in added]
+    rows = []
+    for place, (chunk, segment) in zip(places, added, strict=True):
+        header = _encode(segment.header)
+        settled = None if chunk.provisional else header
+        has_text = segment.marks or segment.lines or segment.dropped_lines
+        rows.append((*place, header, settled, revision, revision if has_text else 0))
+    columns = "source, lane, start, header, settled_header, revision, text_revision"
+    insert(
+        db,
+        f"INSERT INTO segments ({columns})",
+        rows,
+        _updating("source, lane, start", "header", "revision")
+        + ", settled_header = coalesce(excluded.settled_header, settled_header)"
+        + ", text_revision = max(excluded.text_revision, text_revision)",
+    )
+    listed = _listed({source for source, _, _ in places})
+    query = (
+        f"SELECT source, lane, start, id FROM segments WHERE revision = ? AND source IN {listed}"
+    )
+    keys = {row[:3]: row[3] for row in db.execute(query, [revision])}
+    return [
+        _Addition(keys[place], segment, chunk.source, int(chunk.provisional))
+        for place, (chunk, segment) in zip(places, added, strict=True)
+    ]
+
+
+def _put_text(db: sqlite3.Connection, additions: Sequence[_Addition]) -> None:
+    settings, marks, lines, dropped = list[Row](), list[Row](), list[Row](), list[Row]()
+    for addition in additions:
+        key, segment, provisional = addition.key, addition.segment, addition.provisional
+        settings += [
+            (key, m.key, provisional, m.text) for m in segment.marks if m.kind == "setting"
         ]
-        insert(db, "INSERT INTO marks", rows)
-    if segment.lines:
-        lines = [
+        marks += [
+            (key, m.position, m.kind, m.step, m.time, m.key, m.text, m.seconds, provisional)
+            for m in segment.marks
+            if m.kind != "setting"
+        ]
+        lines += [
             (key, line.position, provisional, line.number, line.text, line.time)
             for line in segment.lines
         ]
-        insert(db, "INSERT OR REPLACE INTO lines", lines)
-    if segment.dropped_lines and not provisional:
-        db.executemany(
-            "DELETE FROM lines WHERE segment = ? AND position = ?",
-            [(key, at) for at in segment.dropped_lines],
-        )
+        if not provisional:
+            dropped += [(key, position) for position in segment.dropped_lines]
+    insert(db, "INSERT OR REPLACE INTO settings", settings)
+    columns = "segment, position, kind, step, time, key, text, seconds, provisional"
+    insert(db, f"INSERT INTO marks ({columns})", marks)
+    insert(db, "INSERT OR REPLACE INTO lines", lines)
+    if dropped:
+        db.executemany("DELETE FROM lines WHERE segment = ? AND position = ?", dropped)
 
 
 def _put_series(
-    db: sqlite3.Connection, key: int, columns: Sequence[Column], source: Source
-) -> list[tuple[int, int]]:
-    """The series of each column that holds points, and where in it they go."""
-    if not (columns := [column for column in columns if len(column.curve)]):
+    db: sqlite3.Connection, additions: Sequence[_Addition], stretches: Iterator[tuple[Stretch, int]]
+) -> list[Placed]:
+    """`stretches` has one for each column that holds points, with its row in the part."""
+    columns = [
+        (addition, column, size)
+        for addition in additions
+        for column in addition.segment.columns
+        if (size := len(column.curve))
+    ]
+    if not columns:
         return []
     insert(
         db,
         "INSERT INTO series (segment, name, metric, scale, rank, size, written)",
-        [(key, c.name, c.metric, c.scale, c.rank, len(c.curve), source.modified) for c in columns],
+        [(a.key, c.name, c.metric, c.scale, c.rank, n, a.source.modified) for a, c, n in columns],
         _updating("segment, name", "metric", "scale", "rank", "written")
         + ", size = size + excluded.size",
     )
-    ends = {
-        name: (id_, size)
-        for name, id_, size in db.execute(
-            "SELECT name, id, size FROM series WHERE segment = ?", [key]
-        )
-    }
-    places = []
-    for column in reversed(columns):  # one name may come in several columns
-        series, end = ends[column.name]
-        ends[column.name] = (series, end - len(column.curve))
-        places.append(ends[column.name])
-    return places[::-1]
+    listed = _listed({addition.key for addition, _, _ in columns})
+    query = f"SELECT segment, name, id, size FROM series WHERE segment IN {listed}"
+    ends = {row[:2]: row[2:] for row in db.execute(query)}
+    starts = []
+    for addition, column, size in reversed(columns):  # one name may come in several columns
+        series, end = ends[addition.key, column.name]
+        ends[addition.key, column.name] = (series, end - size)
+        starts.append((series, end - size, addition.provisional))
+    return [
+        Placed(series, first, *next(stretches), bool(provisional))
+        for series, first, provisional in reversed(starts)
+    ]
+
+
+def _listed(ids: Collection[int]) -> str:
+    return f"({', '.join(map(str, ids))})"

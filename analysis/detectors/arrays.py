@@ -60,7 +60,8 @@ def median(values: Floats) -> float:
     """As `np.median` of finite values, in a tenth of the time on a few dozen. NaN of none."""
     if not len(values):
         return np.nan
-    ranked = np.sort(values)
+    ranked = values.copy()
+    ranked.sort()
     return float(ranked[(len(ranked) - 1) // 2] + ranked[len(ranked) // 2]) / 2
 
 
@@ -89,10 +90,5 @@ def extended(recent: Curve, points: Curve, count: int) -> Curve:
 
 def newest(points: Curve, count: int) -> Curve:
     """A copy of the last points, which lets a large batch be freed."""
-    rows = slice(max(0, len(points) - count), None)
-    return Curve(
-        points.steps[rows].copy(),
-        points.values[rows].copy(),
-        points.times[rows].copy(),
-        points.positions[rows].copy(),
-    )
+    surplus = len(points.steps) - count
+    return (points[surplus:] if surplus > 0 else points).copy()

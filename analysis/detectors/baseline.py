@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
 
 from analysis.detectors.arrays import extended, indices, windows
 from analysis.detectors.scan import Context, State
@@ -24,17 +26,65 @@ _YOUNG_RANKS = BLOCKS - 1 - np.minimum(_YOUNG // 2, BLOCKS // 4)
 _WIDENING = 1 + 1.5 / np.maximum(_YOUNG, 1)
 
 
-@dataclass(frozen=True, eq=False)
-class Bands:
+class Levels:
     """One entry a block, made from the blocks before it; NaN for a curve's first."""
+
+    def __init__(self, blocks: Floats, hardest: float) -> None:
+        """`hardest` is that of the points before the blocks."""
+        ranked = blocks.copy()
+        ranked.sort()
+        medians, tops = _middle(ranked), ranked[:, -1].copy()
+
+        padded = np.concatenate([medians[:1].repeat(LEVEL_BLOCKS), medians])
+        third, second, last = padded[:-2], padded[1:-1], padded[2:]
+        middle = np.maximum(np.minimum(third, second), np.minimum(np.maximum(third, second), last))
+        # The middle of three ignores one odd block. It lags a falling curve, so the last is
+        # believed as far as the trend goes.
+        level = np.minimum(middle, np.maximum(last, 2 * second - third))
+        # Two blocks show a fall, but no trend yet.
+        level[0] = np.nan
+        if len(level) > 2:
+            level[2] = min(level[2], last[2])
+        self.level: Floats = level
+        self.decline: Floats = third - last  # how far the level fell over the last three blocks
+
+        swings = tops - medians
+        halfway = (tops - swings / 2)[1:]
+        is_alone = np.maximum(ranked[1:, -2], blocks[:-1, -1]) < halfway
+        alone = np.where(is_alone, swings[1:], 0)
+        # The most that one batch alone has ever stood above the level.
+        self.hardest: Floats = np.maximum.accumulate(np.concatenate([[hardest, hardest], alone]))
+        self._blocks, self._tops, self._swings = blocks, tops, swings
+
+    @cached_property
+    def noise(self) -> Floats:
+        """A standard deviation taken from upward swings alone, so that a long tail widens it."""
+        blocks, swings = self._blocks, self._swings.copy()
+        # A steep fall is no noise, while the wandering of a smoothed loss away from its level is.
+        if len(steep := indices(blocks[:, 0] - blocks[:, -1] > 1.5 * swings)):
+            swings[steep] = np.minimum(swings[steep], _swings_about_a_line(blocks[steep]))
+        strays = np.fmax(swings, self._tops - self.level[:-1])
+        ranked = np.sort(windows(strays, BLOCKS, -1.0), axis=1)
+        noise = ranked[:, BLOCKS - 1 - BLOCKS // 4] / SWING
+        # A young curve's first blocks hold the bend of early training, so its median is taken, and
+        # widened as it is less sure.
+        young = min(len(blocks) + 1, BLOCKS)
+        noise[:young] = ranked[_YOUNG[:young], _YOUNG_RANKS[:young]] / SWING * _WIDENING[:young]
+        return noise
+
+
+class Bands(Struct, frozen=True, eq=False):
+    """Some new points, with the levels that they are measured against."""
 
     points: Floats  # the look-back, then the new points
     known: int  # how many of them are look-back
-    level: Floats
-    # A standard deviation taken from upward swings alone, so that a long upper tail widens it.
-    noise: Floats
-    hardest: Floats  # the most that one batch alone has ever stood above the level
-    decline: Floats  # how far the level fell over the last three blocks
+    levels: Levels
+
+    def all_within(self, *, above: float, below: float) -> bool:
+        """Whether the new points are sure to lie within these shares of their positive levels."""
+        levels, new = self.levels.level[self.known // BLOCK :].tolist(), self.points[self.known :]
+        low, high = min(levels), max(levels)
+        return bool(low > 0 and new.max() <= low + above * low and new.min() >= high - below * low)
 
     def each(self, per_block: Floats) -> Floats:
         """A value for each new point."""
@@ -54,12 +104,12 @@ class Baseline(State):
     def __init__(self) -> None:
         self.calm = EMPTY  # whole blocks, then the one in progress
         self.hardest = 0.0
-        # The last bands and the whole blocks that gave them: most appends complete no block.
-        self.known: tuple[bytes, Bands] | None = None
+        # The last levels and the whole blocks that gave them: most appends complete no block.
+        self.known: tuple[bytes, Levels] | None = None
 
     def add(self, points: Curve, bands: Bands | None = None) -> None:
         if bands and len(points):
-            self.hardest = float(bands.hardest[bands.block(len(points) - 1)])
+            self.hardest = float(bands.levels.hardest[bands.block(len(points) - 1)])
         keep = BLOCK * (BLOCKS + LEVEL_BLOCKS) + (len(self.calm) + len(points)) % BLOCK
         self.calm = extended(self.calm, points, keep)
 
@@ -83,42 +133,10 @@ class Baseline(State):
         points = np.concatenate([self.calm.values, values])
         blocks = points[: (len(points) - 1) // BLOCK * BLOCK].reshape(-1, BLOCK)
         if len(values) > BLOCK:
-            return self._bands(points, blocks)
+            return Bands(points, len(self.calm), Levels(blocks, self.hardest))
         if self.known is None or self.known[0] != blocks.tobytes():
-            self.known = blocks.tobytes(), self._bands(points, blocks)
-        old = self.known[1]
-        return Bands(points, len(self.calm), old.level, old.noise, old.hardest, old.decline)
-
-    def _bands(self, points: Floats, blocks: Floats) -> Bands:
-        ranked = np.sort(blocks, axis=1)
-        medians, tops = _middle(ranked), ranked[:, -1].copy()
-
-        padded = np.concatenate([medians[:1].repeat(LEVEL_BLOCKS), medians])
-        third, second, last = padded[:-2], padded[1:-1], padded[2:]
-        middle = np.maximum(np.minimum(third, second), np.minimum(np.maximum(third, second), last))
-        # The middle of three ignores one odd block. It lags a falling curve, so the last is
-        # believed as far as the trend goes.
-        level = np.minimum(middle, np.maximum(last, 2 * second - third))
-        # Two blocks show a fall, but no trend yet.
-        level[0], level[2:3] = np.nan, np.minimum(level[2:3], last[2:3])
-
-        swings = tops - medians
-        halfway = tops - swings / 2
-        alone = np.where(
-            (ranked[1:, -2] < halfway[1:]) & (blocks[:-1, -1] < halfway[1:]), swings[1:], 0
-        )
-        hardest = np.maximum.accumulate(np.concatenate([[self.hardest, self.hardest], alone]))
-
-        # A steep fall is no noise, while the wandering of a smoothed loss away from its level is.
-        if len(steep := indices(blocks[:, 0] - blocks[:, -1] > 1.5 * swings)):
-            swings[steep] = np.minimum(swings[steep], _swings_about_a_line(blocks[steep]))
-        swings = np.sort(windows(np.fmax(swings, tops - level[:-1]), BLOCKS, -1.0), axis=1)
-        noise = swings[:, BLOCKS - 1 - BLOCKS // 4] / SWING
-        # A young curve's first blocks hold the bend of early training, so its median is taken, and
-        # widened as it is less sure.
-        young = min(len(blocks) + 1, BLOCKS)
-        noise[:young] = swings[_YOUNG[:young], _YOUNG_RANKS[:young]] / SWING * _WIDENING[:young]
-        return Bands(points, len(self.calm), level, noise, hardest, third - last)
+            self.known = blocks.tobytes(), Levels(blocks, self.hardest)
+        return Bands(points, len(self.calm), self.known[1])
 
 
 def before_any_dip(context: Context, step: int, since: int) -> float:

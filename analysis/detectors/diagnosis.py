@@ -15,7 +15,7 @@ from analysis.detectors.episodes import across_attempts, with_first_signs, witho
 from analysis.detectors.failures import Failures
 from analysis.detectors.registry import CheckRow, Choice, RunCheckRow, ScanRow
 from analysis.detectors.rules import Rules
-from analysis.detectors.scan import AttemptCheck, Context, RunCheck
+from analysis.detectors.scan import AttemptCheck, Context, RunCheck, Scan
 from analysis.detectors.track import Scans, Track
 from analysis.detectors.training_type import TrainingType, training_type_of_run
 from domain.curves import EMPTY, Series
@@ -201,21 +201,26 @@ class _Examiner:
         context: Context,
         handover: _Handover | None,
     ) -> Track:
-        failures = Failures()
         taken_over: Scans = {}
+        step, hindsight = 0, list[Incident]()
         if handover and (source := examined.source):
             theirs = Context(context.log, source.attempt, source.plans, self._training)
             series = source.attempt.series.get(metric, EMPTY)
             taken_over = handover.track.at(handover.position, series, theirs)
-            hindsight = _open_at(handover.track, handover.step)
-            for name, scan in taken_over.items():
-                failures.guard(name, scan.resume, handover.step, hindsight)
-        scans = {
-            row.name: taken_over.get(row.name)
-            or failures.guard(row.name, row.make, self._rules, metric)
-            for row in self._scans[choice]
-        }
-        return Track({name: scan for name, scan in scans.items() if scan}, failures)
+            step, hindsight = handover.step, _open_at(handover.track, handover.step)
+        rows, rules = self._scans[choice], self._rules
+
+        def make_scans(failures: Failures) -> Scans:
+            scans: dict[str, Scan] = {}
+            for row in rows:
+                if row.name in taken_over:
+                    scan = scans[row.name] = taken_over[row.name].copied()
+                    failures.guard(row.name, scan.resume, step, hindsight)
+                elif made := failures.guard(row.name, row.make, rules, metric):
+                    scans[row.name] = made
+            return scans
+
+        return Track(make_scans)
 
     def _check(
         self, examined: _Examined, context: Context, kept: Mapping[str, AttemptCheck]

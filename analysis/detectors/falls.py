@@ -44,10 +44,11 @@ class Falls(Thresholds, frozen=True):
 
 def first_fall(rule: Falls, bands: Bands, least: float) -> int | None:
     """The index of the first new point that completes a fall."""
+    levels = bands.levels
     depth = np.maximum(
-        np.maximum(rule.sigmas * bands.noise, rule.fall * np.abs(bands.level)), least
+        np.maximum(rule.sigmas * levels.noise, rule.fall * np.abs(levels.level)), least
     )
-    limit = bands.level - np.maximum(depth, rule.steepness * bands.decline)
+    limit = levels.level - np.maximum(depth, rule.steepness * levels.decline)
     limit[: rule.blocks] = np.nan
     at = indices(bands.points[bands.known :] < bands.each(limit)) + bands.known
     for lag in range(1, WINDOW):

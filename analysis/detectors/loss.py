@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from analysis.detectors.arrays import first_true, newest
-from analysis.detectors.baseline import BLOCK, Baseline, before_any_dip
+from analysis.detectors.baseline import BLOCK, Bands, Baseline, before_any_dip
 from analysis.detectors.creep import Creep
 from analysis.detectors.falls import Fall, Falls, first_fall, new_epoch, rate_was_cut
 from analysis.detectors.frequent import Crowding, FrequentSpikes
@@ -79,7 +79,7 @@ class LossScan(Scan):
     def _carried(self, known: Incident, step: int) -> Rise:
         facts = known.evidence
         noise = (
-            float(self.baseline.bands(np.zeros(1)).noise[-1])
+            float(self.baseline.bands(np.zeros(1)).levels.noise[-1])
             if len(self.baseline.calm) >= BLOCK
             else 0.0
         )
@@ -111,8 +111,9 @@ class LossScan(Scan):
         ended: list[Incident] = []
         reach = REACH[0] if len(self.opening) < 2 else REACH[1]
         self.step = int(points.steps[-1])
-        while len(points):
-            ahead = points[:reach]
+        done, size = 0, len(points)
+        while done < size:
+            ahead = points[done : done + reach] if done or size > reach else points
             if isinstance(self.episode, Rise):
                 used = self._follow_rise(self.episode, ahead, ended)
             elif (bad := first_true(~np.isfinite(ahead.values))) == 0:
@@ -121,8 +122,8 @@ class LossScan(Scan):
                 used = self.episode.follow(ahead[:bad], self.falls)
                 self._close(self.episode, ended)
             else:
-                used = self._search(ahead[:bad], context, ended)
-            points, reach = points[used:], min(max(REACH[0], 2 * used), REACH[1])
+                used = self._search(ahead if bad is None else ahead[:bad], context, ended)
+            done, reach = done + used, min(max(REACH[0], 2 * used), REACH[1])
         return ended
 
     def _search(self, points: Curve, context: Context, ended: list[Incident]) -> int:
@@ -130,17 +131,15 @@ class LossScan(Scan):
         if len(self.baseline.calm) < BLOCK:
             return self._arm(points[: BLOCK - len(self.baseline.calm)], context, ended)
         bands = self.baseline.bands(points.values)
-        steps = np.concatenate([self.baseline.calm.steps, points.steps])
-        spike = first_spike(self.spikes, bands, steps, self.least, self.teeth)
-        fall = first_fall(self.falls, bands, self.least)
-        at = min((index for index in (spike, fall) if index is not None), default=len(points))
-        lead = self.baseline.before(points, at, ONSET) if at < len(points) else EMPTY
-        self.baseline.add(points[:at], bands)
-        ended += self.creep.feed(points[:at], context) + self.crowding.calm(points.steps[:at])
-        if at == len(points):
-            return at
-        block = bands.block(at)
-        level, noise = float(bands.level[block]), float(bands.noise[block])
+        spike, fall = self._first_spike_and_fall(points, bands)
+        if spike is None and fall is None:
+            ended += self._take_calm(points, bands, context)
+            return len(points)
+        at = min(index for index in (spike, fall) if index is not None)
+        lead = self.baseline.before(points, at, ONSET)
+        ended += self._take_calm(points[:at], bands, context)
+        levels, block = bands.levels, bands.block(at)
+        level, noise = float(levels.level[block]), float(levels.noise[block])
         if at == spike:
             self.episode = self._open_rise(lead, level, noise, context)
             self.baseline.forget_from(self.episode.start)
@@ -149,6 +148,18 @@ class LossScan(Scan):
         else:
             self._open_fall(lead, level, context, ended)
         return at + 1
+
+    def _first_spike_and_fall(self, points: Curve, bands: Bands) -> tuple[int | None, int | None]:
+        # Noise can only raise the bars, so for points within the lowest it is not worked out.
+        if bands.all_within(above=self.spikes.echo * self.spikes.rise, below=self.falls.fall):
+            return None, None
+        steps = np.concatenate([self.baseline.calm.steps, points.steps])
+        spike = first_spike(self.spikes, bands, steps, self.least, self.teeth)
+        return spike, first_fall(self.falls, bands, self.least)
+
+    def _take_calm(self, points: Curve, bands: Bands, context: Context) -> list[Incident]:
+        self.baseline.add(points, bands)
+        return self.creep.feed(points, context) + self.crowding.calm(points.steps)
 
     def _arm(self, points: Curve, context: Context, ended: list[Incident]) -> int:
         """Take the points of a baseline's first block."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from analysis.detectors.crash_loop import CrashLoopCheck
 from analysis.detectors.frozen import FrozenScan
@@ -43,12 +44,14 @@ from domain.history import AttemptLog
 Choice = Callable[[AttemptLog, TrainingType], str | None]
 
 
-@dataclass(frozen=True)
-class FirstLogged:
+class FirstLogged(Struct, frozen=True):
     metrics: tuple[str, ...]
 
     def __call__(self, attempt: AttemptLog, training: TrainingType) -> str | None:
-        return next((metric for metric in self.metrics if metric in attempt.series), None)
+        for metric in self.metrics:
+            if metric in attempt.series:
+                return metric
+        return None
 
 
 def logged(*metrics: str) -> Choice:
@@ -61,23 +64,20 @@ RL: tuple[TrainingType, ...] = ("reinforcement",)
 ALL = WITH_LOSS + RL
 
 
-@dataclass(frozen=True)
-class ScanRow:
+class ScanRow(Struct, frozen=True):
     name: str
     make: Callable[[Rules, str], Scan]
     reads: Choice
     speaks_in: tuple[TrainingType, ...]
 
 
-@dataclass(frozen=True)
-class CheckRow:
+class CheckRow(Struct, frozen=True):
     name: str
     make: Callable[[Rules], AttemptCheck]
     speaks_in: tuple[TrainingType, ...]
 
 
-@dataclass(frozen=True)
-class RunCheckRow:
+class RunCheckRow(Struct, frozen=True):
     name: str
     make: Callable[[Rules], RunCheck]
     speaks_in: tuple[TrainingType, ...]

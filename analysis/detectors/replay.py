@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 
 import numpy as np
+from msgspec import Struct
 
 from analysis.detectors.arrays import first_true
 from analysis.detectors.reporting import moment, numbers
@@ -53,11 +55,13 @@ class ReplayCheck(RunCheck):
     def incidents(self, log: RunLog, exits: Mapping[int, Exit]) -> list[Incident]:
         known, self._known = self._known, {}
         renewed: set[int | None] = set()
+        # Each attempt is compared with the next few.
+        start_of = lru_cache(maxsize=2 * (COMPARED + 2))(_Start.of)
         for attempt in log.attempts:
             basis = _opening(attempt)
             old_basis, match = known.get(attempt.id, (None, None))
             if basis != old_basis or attempt.parent in renewed:
-                match = _find_match(self.rules.of(Replay), log, attempt)
+                match = _find_match(self.rules.of(Replay), log, attempt, start_of)
                 renewed.add(attempt.number)
             self._known[attempt.id] = basis, match
         return _data_replay(log, [match for _, match in self._known.values() if match], exits)
@@ -79,65 +83,96 @@ def _origin(attempt: AttemptLog) -> int | None:
     return resumed or (0 if len(steps) == 3 and steps[0] <= steps[2] - steps[1] else None)
 
 
-def _noise(values: Floats) -> Floats:
-    """Each point against its two neighbours, which leaves out the trend."""
-    return 2 * values[1:-1] - values[:-2] - values[2:]
+class _Noise(Struct, frozen=True, eq=False):
+    """Each loss against its two neighbours, which leaves out the trend. It ends at a NaN."""
+
+    values: list[float]
+    signs: int  # bit i is set where value i is positive
+
+    @classmethod
+    def of(cls, losses: Floats) -> _Noise:
+        noise = 2 * losses[1:-1] - losses[:-2] - losses[2:]
+        noise = noise[: first_true(~np.isfinite(noise))]
+        signs = np.packbits(noise > 0, bitorder="little").tobytes()
+        return cls(noise.tolist(), int.from_bytes(signs, "little"))
 
 
-def _ranks(values: Floats) -> Ints:
+class _Start(Struct, frozen=True, eq=False):
+    """An attempt's first losses."""
+
+    points: Curve
+    origin: int
+    offsets: list[int]  # of the points, in steps from the origin
+    noise: _Noise
+
+    @classmethod
+    def of(cls, attempt: AttemptLog) -> _Start | None:
+        if not len(attempt.series.get("loss", EMPTY)) or (origin := _origin(attempt)) is None:
+            return None
+        points = attempt.series["loss"].read(0, LOOKS[-1] + 1).copy()
+        return cls(points, origin, (points.steps - origin).tolist(), _Noise.of(points.values))
+
+
+def _in_step(own: _Start, other: _Start) -> tuple[Ints, _Noise, _Noise]:
+    """The steps of `own` at the offsets that both logged, and the noise of each there."""
+    steps, size = own.points.steps, min(len(own.offsets), len(other.offsets))
+    logged_alike = own.offsets[:size] == other.offsets[:size]
+    if logged_alike and len(set(own.offsets[:size])) == size:
+        return steps, own.noise, other.noise
+    wanted = steps - own.origin + other.origin
+    at = np.minimum(other.points.steps.searchsorted(wanted), len(other.points) - 1)
+    shared = other.points.steps[at] == wanted
+    shared[1:] &= wanted[1:] != wanted[:-1]
+    ours, theirs = own.points.values[shared], other.points.values[at[shared]]
+    return steps[shared], _Noise.of(ours), _Noise.of(theirs)
+
+
+def _ranks(values: list[float]) -> list[int]:
     """From 0, and the same for equal values."""
-    return np.array(sorted(set(values.tolist()))).searchsorted(values)
+    places = {value: place for place, value in enumerate(sorted(set(values)))}
+    return [places[value] for value in values]
 
 
-def _rank_correlation(ours: Floats, theirs: Floats) -> float:
+def _rank_correlation(ours: list[float], theirs: list[float]) -> float:
     """By ranks, so that no outlier decides; 0 for a rounded loss, which has no noise."""
     a, b = _ranks(ours), _ranks(theirs)
-    if min(a.max(), b.max()) < len(ours) // 4:
+    if min(max(a), max(b)) < len(ours) // 4:
         return 0.0
-    x, y = a - a.sum() / len(a), b - b.sum() / len(b)
-    return float(x @ y) / math.sqrt((x @ x) * (y @ y))
+    x, y = np.subtract(a, sum(a) / len(a)), np.subtract(b, sum(b) / len(b))
+    return float(x.dot(y)) / math.sqrt(x.dot(x) * y.dot(y))
 
 
-def _compare(
-    rule: Replay, own: Curve, origin: int, other: Curve, other_origin: int
-) -> tuple[float, int, int] | None:
+def _compare(rule: Replay, own: _Start, other: _Start) -> tuple[float, int, int] | None:
     """The correlation, the number of points and the step at which two attempts first agree."""
-    if not len(other):
-        return None
-    wanted = own.steps - origin + other_origin
-    at = np.minimum(other.steps.searchsorted(wanted), len(other) - 1)
-    shared = other.steps[at] == wanted
-    shared[1:] &= wanted[1:] != wanted[:-1]
-    ours, theirs = _noise(own.values[shared]), _noise(other.values[at[shared]])
-    usable = first_true(~np.isfinite(ours + theirs))
-    same_sign = ((ours > 0) == (theirs > 0))[:usable].cumsum()
+    steps, ours, theirs = _in_step(own, other)
+    usable, other_signs = min(len(ours.values), len(theirs.values)), ours.signs ^ theirs.signs
     for points in LOOKS:
         count = points - 2
-        if len(same_sign) < count:
+        if usable < count:
             return None
-        if same_sign[count - 1] < SAME_SIGN * count:
+        same_sign = count - (other_signs % (1 << count)).bit_count()
+        if same_sign < SAME_SIGN * count:
             continue
-        correlation = _rank_correlation(ours[:count], theirs[:count])
+        correlation = _rank_correlation(ours.values[:count], theirs.values[:count])
         # Neighbours share points, which leaves about half as many independent ones.
         if correlation >= max(rule.correlation, math.tanh(rule.sigmas / math.sqrt(points / 2))):
-            return correlation, points, int(own.steps[shared][points - 1])
+            return correlation, points, int(steps[points - 1])
     return None
 
 
-def _find_match(rule: Replay, log: RunLog, attempt: AttemptLog) -> Match | None:
-    if attempt.parent is None or not attempt.resume_step or "loss" not in attempt.series:
+def _find_match(
+    rule: Replay, log: RunLog, attempt: AttemptLog, start_of: Callable[[AttemptLog], _Start | None]
+) -> Match | None:
+    if attempt.parent is None or not attempt.resume_step or (own := start_of(attempt)) is None:
         return None
     ancestors = list(islice(log.ancestors(attempt), COMPARED + 1))
     ancestors[COMPARED:] = [log.oldest(attempt)] if len(ancestors) > COMPARED else []
-    own, matches = attempt.series["loss"].read(0, LOOKS[-1] + 1), []
-    for other in ancestors:
-        origin = _origin(other) if "loss" in other.series else None
-        if origin is None or origin == attempt.resume_step:
-            continue
-        if found := _compare(
-            rule, own, attempt.resume_step, other.series["loss"].read(0, LOOKS[-1] + 1), origin
-        ):
-            matches.append(Match(attempt.number, other.number, *found, moment(own.times[0])))
+    matches = []
+    for ancestor in ancestors:
+        other = start_of(ancestor)
+        if other and other.origin != own.origin and (found := _compare(rule, own, other)):
+            time = moment(own.points.times[0])
+            matches.append(Match(attempt.number, ancestor.number, *found, time))
     return min(matches, key=lambda match: match.detected_at, default=None)
 
 

@@ -97,17 +97,18 @@ def first_spike(rule: Spikes, bands: Bands, steps: Ints, least: float, teeth: Te
 
     `steps` is of the look-back and the new points.
     """
+    levels = bands.levels
     height = np.maximum(
-        np.maximum(rule.sigmas * bands.noise, rule.rise * np.abs(bands.level)), least
+        np.maximum(rule.sigmas * levels.noise, rule.rise * np.abs(levels.level)), least
     )
-    at = indices(bands.points[bands.known :] > bands.each(bands.level + rule.echo * height))
+    at = indices(bands.points[bands.known :] > bands.each(levels.level + rule.echo * height))
     if not len(at):
         return None
     at += bands.known
     block = at // BLOCK
-    level, height = bands.level[block], height[block]
+    level, height = levels.level[block], height[block]
     now, previous, earlier = (bands.points[at - lag] - level for lag in range(3))
-    peak, hardest = np.maximum(np.maximum(previous, earlier), now), bands.hardest[block]
+    peak, hardest = np.maximum(np.maximum(previous, earlier), now), levels.hardest[block]
     # In a run that has met batches as hard as this, two in a row may be chance.
     echoed = (
         (peak > height)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from analysis.detectors.failures import Failures
 from analysis.detectors.scan import Context, Scan
@@ -15,13 +15,15 @@ Scans = Mapping[str, Scan]  # by the detector's name
 
 
 class Track:
-    def __init__(self, scans: Scans, failures: Failures) -> None:
-        self.scans, self.failures = scans, failures
+    def __init__(self, make_scans: Callable[[Failures], Scans]) -> None:
+        """`make_scans` gives them as they stand before the first point, anew at each call."""
+        self._make_scans = make_scans
+        self.failures = Failures()
+        self.scans = make_scans(self.failures)
         self.position = 0
         self._ended: list[Incident] = []
         self.incidents = self._ongoing()
-        # By position: after each batch, and where a later attempt resumed.
-        self._saved = {0: self._copied(scans)}
+        self._saved: dict[int, Scans] = {}  # after each batch, and where a later attempt resumed
 
     def advance(self, series: Series, context: Context, forks: Sequence[int] = ()) -> None:
         """Read the points that are new. `forks` are positions that `at` will be asked for."""
@@ -39,12 +41,19 @@ class Track:
         self.incidents = self._ended + self._ongoing()
 
     def at(self, position: int, series: Series, context: Context) -> Scans:
-        """A copy of the scans as they stood after this many points, without any that failed."""
-        if position == self.position:
-            return self._copied(self.scans)
-        nearest = max(saved for saved in self._saved if saved <= position)
-        scans = self._copied(self._saved[nearest])
-        if nearest < position:
+        """The scans as they stood after this many points, without any that failed.
+
+        Nothing changes them afterwards, so whoever goes on with them must copy them.
+        """
+        if position in self._saved:
+            scans = self._saved[position]
+        elif position == self.position:
+            scans = self._copied(self.scans)
+        else:
+            nearest = max((saved for saved in self._saved if saved < position), default=0)
+            scans = (
+                self._copied(self._saved[nearest]) if nearest else self._make_scans(self.failures)
+            )
             self._feed(scans, series.read(nearest, position), context)
         return {name: scan for name, scan in scans.items() if name not in self.failures}
 
@@ -59,7 +68,7 @@ class Track:
 
     def _feed(self, scans: Scans, points: Curve, context: Context) -> list[Incident]:
         ended: list[Incident] = []
-        for low in range(0, size := len(points), SLICE):
+        for low in range(0, size := len(points.steps), SLICE):
             part = points[low : low + SLICE] if size > SLICE else points
             for name, scan in scans.items():
                 ended += self.failures.guard(name, scan.feed, part, context) or ()
