@@ -6,8 +6,9 @@ import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
+
+from msgspec import Struct
 
 from domain.logs import Facts
 
@@ -58,8 +59,7 @@ _USUAL = [
 _FILLER = frozenset({"size", "num", "n", "max", "args", "config", "model", "train", "training"})
 
 
-@dataclass(frozen=True)
-class Setting:
+class Setting(Struct, frozen=True):
     key: str
     values: tuple[str | None, ...]  # one a run; None where its logs do not tell
 

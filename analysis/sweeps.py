@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from statistics import median
 from typing import Literal
 
 import numpy as np
+from msgspec import Struct
 
 from analysis.tokens import TokenCount, token_counts
 from domain.curves import Series
@@ -25,15 +25,13 @@ SHORTEST = 0.5
 Unit = Literal["tokens", "steps"]
 
 
-@dataclass(frozen=True)
-class Result:
+class Result(Struct, frozen=True):
     run: str
     value: float | None  # None where it did not get that far
     diverged: bool
 
 
-@dataclass(frozen=True)
-class Results:
+class Results(Struct, frozen=True):
     unit: Unit
     at: float  # so many tokens or steps
     unequal: bool  # whether some run went on beyond that

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from domain.curves import Floats, Series
 from domain.history import AttemptLog, RunLog
@@ -13,8 +13,7 @@ from domain.history import AttemptLog, RunLog
 KNOTS = 1024  # about one a pixel of a chart
 
 
-@dataclass(frozen=True, eq=False)
-class TokenCount:
+class TokenCount(Struct, frozen=True, eq=False):
     """An attempt's tokens at some of its steps, with straight lines between them."""
 
     steps: Floats

@@ -6,8 +6,10 @@ import math
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
+
+from msgspec import Struct
 
 from analysis.checkpoints.layouts import split
 from analysis.checkpoints.logged import in_order_saved, save_interval
@@ -29,10 +31,9 @@ _PATIENCE = 1.5
 _overdue: dict[tuple[str, ...], threading.Thread] = {}
 
 
-@dataclass
-class _Round:
+class _Round(Struct):
     logged: Sequence[Checkpoint]  # as known before it looked: a later one cannot be called missing
-    surveys: dict[str, Survey] = field(default_factory=dict)
+    surveys: dict[str, Survey] = {}
 
 
 class CheckpointDisk:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from analysis.checkpoints.layouts import is_file, layout_named, layout_of, split
 from analysis.checkpoints.logged import saved_by
@@ -21,8 +22,7 @@ _LAUNCHES = 30
 _TRAINER_FILES = ("trainer_state.json", "trainer_log.jsonl", "logging.jsonl")
 
 
-@dataclass(frozen=True)
-class CheckpointPlace:
+class CheckpointPlace(Struct, frozen=True):
     """A folder as the logs name it, and where it may be on this machine."""
 
     named: str

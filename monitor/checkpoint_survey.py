@@ -11,9 +11,11 @@ import os
 import re
 import zipfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+
+from msgspec import Struct
 
 from analysis.checkpoints.layouts import ASIDE, KEPT, SINGLE_COPY, Layout, layout_named, shelves
 
@@ -26,8 +28,7 @@ _ONE_FILE_A_RANK = ("metaseq", "fairseq")
 _TWINS = ("olmo", "nemo", "lightning", "torchtitan", "nemo-rl")  # may save one step under two names
 
 
-@dataclass(frozen=True)
-class Sought:
+class Sought(Struct, frozen=True):
     """What to look for, besides the layouts that anybody would recognise."""
 
     framework: str | None = None
@@ -51,15 +52,13 @@ class Entry:
     weights: bool = True
 
 
-@dataclass(frozen=True)
-class Found:
+class Found(Struct, frozen=True):
     path: str
     whole: bool
     modified: float | None = None
 
 
-@dataclass(frozen=True)
-class SetAside:
+class SetAside(Struct, frozen=True):
     """A checkpoint that a recipe has moved."""
 
     step: int
@@ -67,13 +66,12 @@ class SetAside:
     attempt: int | None  # the run's latest when it was moved
 
 
-@dataclass(frozen=True)
-class Survey:
+class Survey(Struct, frozen=True):
     folder: str
-    by_step: Mapping[int, Found] = field(default_factory=dict)
-    by_name: Mapping[str, Found] = field(default_factory=dict)  # of the names sought
+    by_step: Mapping[int, Found] = {}
+    by_name: Mapping[str, Found] = {}  # of the names sought
     set_aside: Sequence[SetAside] = ()
-    entries: Mapping[str, Entry] = field(default_factory=dict)  # by path, for the next survey
+    entries: Mapping[str, Entry] = {}  # by path, for the next survey
 
 
 def survey(folder: str, sought: Sought, earlier: Survey | None) -> Survey:

@@ -7,9 +7,9 @@ for files whose paths differ only in their numbers, such as the logs of later la
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass
 
 import msgspec
+from msgspec import Struct
 
 from domain.errors import UsageError
 from ingest.pattern_sandbox import try_safely
@@ -20,8 +20,7 @@ MAX_APPLIED = 100  # each is tried on every line of its files
 _KEY = "patterns"
 
 
-@dataclass(frozen=True, kw_only=True)
-class AppliedPattern:
+class AppliedPattern(Struct, frozen=True, kw_only=True):
     path: str
     pattern: str
     author: str

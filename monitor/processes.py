@@ -14,6 +14,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 
+from msgspec import Struct
+
 SHELLS = frozenset({"bash", "sh", "dash", "zsh", "ksh", "csh", "tcsh", "fish"})
 # They pass on what another process prints into a pipe, so that one is the writer.
 FILTERS = frozenset({"tee", "cat", "ts", "grep", "sed", "awk", "gawk", "mawk", "tr", "cut", "pv"})
@@ -42,8 +44,7 @@ class Process:
         return now is not None and now.born == self.born
 
 
-@dataclass(frozen=True)
-class Handle:
+class Handle(Struct, frozen=True):
     """One open file descriptor."""
 
     pid: int
@@ -68,8 +69,7 @@ class Handle:
         return found[1] if found else None
 
 
-@dataclass(frozen=True)
-class Holders:
+class Holders(Struct, frozen=True):
     """Everything that writes to one file."""
 
     handles: tuple[Handle, ...] = ()  # on the file itself

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 from functools import partial
 from time import monotonic
+
+from msgspec import Struct
 
 from analysis.lineage.grouping import Grouped
 from domain.options import RunOptions, Signature
@@ -28,8 +29,7 @@ IDLE_SECONDS = 3600
 Work = Callable[[], list[StoredRun]]
 
 
-@dataclass(frozen=True, eq=False)
-class Family:
+class Family(Struct, frozen=True, eq=False):
     """One of the backlog's, with all that its records are made from."""
 
     runs: Sequence[tuple[Grouped, RunOptions]]

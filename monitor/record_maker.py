@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from msgspec import Struct
 
 from analysis.lineage.evidence import Claim, reason_for
 from analysis.lineage.grouping import Grouped
@@ -17,8 +19,7 @@ from monitor.run_analysis import RunAnalysis
 from store.records import StoredRun
 
 
-@dataclass(frozen=True, eq=False)
-class Snapshot:
+class Snapshot(Struct, frozen=True, eq=False):
     """The store at one moment. Nothing in it changes afterwards."""
 
     now: float

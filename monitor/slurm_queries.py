@@ -6,8 +6,9 @@ import os
 import re
 import subprocess
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 TIMEOUT = 30.0
 # The name comes last in both, since it may hold the separator.
@@ -23,8 +24,7 @@ class Family(NamedTuple):
     name: str
 
 
-@dataclass(frozen=True, kw_only=True)
-class JobRow:
+class JobRow(Struct, frozen=True, kw_only=True):
     """A job as `squeue` or `sacct` prints it."""
 
     id: str  # "120_3" for a task of an array, and "120_[4-9%1]" for its tasks that have not begun

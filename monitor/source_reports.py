@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import msgspec
+from msgspec import Struct
 
 from domain.logs import Problem, Source
 from domain.segments import Segment
@@ -20,8 +20,7 @@ from store.upkeep import damaged_parts, gaps
 NO_RECORDS = "No line holds a step and named numbers. If one should, add a pattern to the config."
 
 
-@dataclass(frozen=True)
-class SourceReport:
+class SourceReport(Struct, frozen=True):
     source: Source
     points: int = 0
     records: int = 0  # of the metric that it logs at each training step

@@ -6,10 +6,11 @@ It is stored with the results, so every reader sees what the monitor saw.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from domain.edits import Edit
 from domain.metrics import Goal
@@ -21,12 +22,11 @@ from store.catalog import Catalog
 ANALYSIS_VERSION = 3  # raise it when a release should analyse stored runs again
 
 
-@dataclass(frozen=True)
-class Tuning:
-    aliases: dict[str, str] = field(default_factory=dict)
+class Tuning(Struct, frozen=True):
+    aliases: dict[str, str] = {}
     signatures: tuple[Signature, ...] = ()
-    runs: dict[str, dict[str, Any]] = field(default_factory=dict)
-    root_names: dict[str, str] = field(default_factory=dict)
+    runs: dict[str, dict[str, Any]] = {}
+    root_names: dict[str, str] = {}
 
     @classmethod
     def of(cls, config: Config) -> Tuning:
@@ -55,8 +55,7 @@ class Tuning:
         )
 
 
-@dataclass(frozen=True)
-class Analysed:
+class Analysed(Struct, frozen=True):
     """What the stored run records take into account."""
 
     tuning: Tuning = Tuning()

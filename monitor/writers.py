@@ -10,8 +10,10 @@ import os
 import threading
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from analysis.endings.status import may_be_live
 from domain.liveness import Writer
@@ -31,19 +33,18 @@ REMEMBERED = 7 * 86400.0  # how long an exit is
 MOST_FILES = 8  # of one attempt: its ranks' files go down together
 
 
-@dataclass
-class Trail:
+class Trail(Struct):
     """What has been seen of the writers of one attempt's files."""
 
     run: Run
-    files: dict[str, str] = field(default_factory=dict)  # each path, and the same without links
+    files: dict[str, str] = {}  # each path, and the same without links
     holders: Holders = Holders()
-    programs: list[Process] = field(default_factory=list)  # the job's own, while they live
+    programs: list[Process] = []  # the job's own, while they live
     main: Process | None = None
     # Whether the holders were seen to write the steps. Until then their exit says nothing: the job
     # may open its log anew for each line, and they may be its helpers.
     proven: bool = False
-    positions: dict[Handle, int] = field(default_factory=dict)
+    positions: dict[Handle, int] = {}
     noted_at: int | None = None  # the step at which the positions were
     died_at: int | None = None  # the step at which its programs did
     search_at: float = 0.0

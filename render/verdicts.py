@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from datetime import tzinfo
+
+from msgspec import Struct
 
 from analysis.endings.status import FILE_DATE
 from analysis.sweeps import diverged
@@ -22,8 +23,7 @@ _ALL_CLEAR = "No incident is open."
 _DOUBTS = {"quiet": "Silent for longer than usual", "error_but_alive": "Running after an error"}
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(Struct, frozen=True):
     colour: str
     headline: str
     detail: str
@@ -31,8 +31,7 @@ class Verdict:
     evidence: tuple[Evidence, ...] = ()
 
 
-@dataclass(frozen=True)
-class Fact:
+class Fact(Struct, frozen=True):
     name: str
     value: str
     remark: str = ""

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from domain.evidence import Evidence, Reason
 from domain.runs import Attempt, Run
 from render import words
 
 
-@dataclass(frozen=True)
-class Explanation:
+class Explanation(Struct, frozen=True):
     """One conclusion, and what it rests on."""
 
     claim: str

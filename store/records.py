@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import msgspec
+from msgspec import Struct
 
 from domain.edits import Edit
 from domain.options import RunOptions
@@ -31,8 +32,7 @@ def edits_after(catalog: Catalog, last: int) -> list[Edit]:
     return [replace(_EDIT.decode(record), id=id_) for id_, record in rows]
 
 
-@dataclass(frozen=True)
-class StoredRun:
+class StoredRun(Struct, frozen=True):
     run: Run
     layout: Layout
     options: RunOptions

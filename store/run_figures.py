@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from domain.curves import Chain, Series, Span
 from domain.history import RunLog
@@ -28,11 +28,10 @@ class Extremes(NamedTuple):
     high_step: int
 
 
-@dataclass
-class _Known:
+class _Known(Struct):
     stored: StoredRun  # what the rest was worked out for
     settings: Mapping[str, str] | None = None
-    extremes: dict[str, Extremes | None] = field(default_factory=dict)
+    extremes: dict[str, Extremes | None] = {}
 
 
 class RunFigures:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from msgspec import Struct
 
 from analysis.advice.followup import missed_remedies, on_abandoned
 from analysis.advice.instability import on_new_level
@@ -27,8 +29,7 @@ _HEALED = nothing_to_do("It passed by itself.")
 _LASTING = nothing_to_do("The run has settled and goes on, so there is nothing left to wait for.")
 
 
-@dataclass(frozen=True)
-class Decisions:
+class Decisions(Struct, frozen=True):
     findings: Sequence[Finding]  # the detectors' incidents, then those that only advice can find
     resume: Resume | None
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
+
+from msgspec import Struct
 
 from analysis.advice.changes import CHANGED, data_changed, rate_change
 from analysis.advice.moves import Changes, go_back, nothing_to_do
@@ -65,8 +67,7 @@ def _what_it_did(situation: Situation, incident: Incident, after: AttemptLog) ->
     return done + (" at the same rate" if change == 1 else f" at {change:.0%} of the rate")
 
 
-@dataclass(frozen=True)
-class _Restart:
+class _Restart(Struct, frozen=True):
     """Two attempts that logged steps, one after the other."""
 
     situation: Situation

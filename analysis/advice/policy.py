@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from analysis.advice import instability, post_training, quiet_failures, restores, slowdowns
 from analysis.advice.moves import nothing_to_do
@@ -12,8 +13,7 @@ from domain.advice import Decision
 from domain.incidents import Incident
 
 
-@dataclass(frozen=True)
-class Policy:
+class Policy(Struct, frozen=True):
     decide: Callable[[Situation, Incident], Decision]  # while the incident is open
     # A run cannot both wait and roll back, so this yields to trouble that has harmed the weights.
     yields: bool = True

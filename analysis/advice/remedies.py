@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise, takewhile
 
 import numpy as np
+from msgspec import Struct
 
 from analysis.advice.changes import CHANGED, data_changed, rate_change, rates_before
 from analysis.advice.recipes.writer import can_skip
@@ -36,8 +36,7 @@ def _usual_lead(interval: int) -> int:
     return max(10, 2 * interval)
 
 
-@dataclass(frozen=True)
-class Trouble:
+class Trouble(Struct, frozen=True):
     """One time that the run broke."""
 
     attempt: int
@@ -52,8 +51,7 @@ class Trouble:
         return cls(incident.attempt, incident.start, incident.onset, gradual)
 
 
-@dataclass(frozen=True)
-class Try:
+class Try(Struct, frozen=True):
     """What was done about one trouble, and the trouble that came next all the same."""
 
     trouble: Trouble
@@ -68,8 +66,7 @@ class Try:
         return self.sequel.start <= 1.25 * self.trouble.start + _WIDTH[1]
 
 
-@dataclass(frozen=True)
-class Remedy:
+class Remedy(Struct, frozen=True):
     why: str
     lr_factor: float | None = None
     skip: tuple[int, int] | None = None

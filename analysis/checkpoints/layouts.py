@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import posixpath
 import re
-from dataclasses import dataclass
 from functools import lru_cache
+
+from msgspec import Struct
 
 # Recipes make these two inside the checkpoint folder, or beside it as FOLDER.runsitter-kept where
 # the framework's search or clean-up would reach into them.
@@ -13,8 +14,7 @@ KEPT = "runsitter-kept"
 ASIDE = "runsitter-aside"
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(Struct, frozen=True):
     """One way to lay out a checkpoint folder. Recipes hand its patterns and globs to bash."""
 
     key: str

@@ -9,6 +9,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from msgspec import Struct
 
 from analysis.detectors import planned, registry
 from analysis.detectors.episodes import across_attempts, with_first_signs, without_echoes
@@ -27,8 +28,7 @@ from domain.options import RunOptions
 from domain.runs import Exit
 
 
-@dataclass(frozen=True)
-class _Handover:
+class _Handover(Struct, frozen=True):
     """Where a resumed attempt takes over the scans of the attempt that trained its checkpoint."""
 
     track: Track
@@ -37,8 +37,7 @@ class _Handover:
     open_episodes: tuple[tuple[str, int], ...]  # the kind and start of each
 
 
-@dataclass(eq=False)
-class _Followed:
+class _Followed(Struct, eq=False):
     """A track, and everything that it was built on. It goes on only while that stands."""
 
     metric: str

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from analysis.detectors.arrays import finite, median
 from analysis.detectors.reporting import figure
@@ -14,8 +14,7 @@ LARGE_SHARE = 0.25  # of the greatest growth, from which another phase is named 
 MOST_NAMED = 3
 
 
-@dataclass(frozen=True)
-class Growth:
+class Growth(Struct, frozen=True):
     before: float
     after: float
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from analysis.detectors.reporting import figure, numbers
 from analysis.detectors.scan import Context
@@ -39,15 +40,13 @@ NEAR_STEPS = 50  # and a person marks a round number
 MEANT_RISE = 3
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(Struct, frozen=True):
     step: int
     effect: Effect
     reason: str
 
 
-@dataclass(frozen=True)
-class Plans:
+class Plans(Struct, frozen=True):
     changes: tuple[Plan, ...] = ()
 
     def covering(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 
@@ -36,8 +35,7 @@ class Replay(Thresholds, frozen=True):
     sigmas: float = 4.5
 
 
-@dataclass(frozen=True)
-class Match:
+class Match(Struct, frozen=True):
     attempt: int
     other: int
     correlation: float

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from domain.curves import Floats, Ints
@@ -17,8 +16,7 @@ HEADROOM = 1.5  # over the tallest so far
 BEATS = 20
 
 
-@dataclass(frozen=True)
-class Teeth:
+class Teeth(Struct, frozen=True):
     """The sawtooth that has been recognised, whose further spikes are passed over."""
 
     seen: tuple[tuple[int, float], ...] = ()  # the start and height of the last spikes that healed

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 
-@dataclass(frozen=True)
-class Device:
+class Device(Struct, frozen=True):
     name: str
     # Dense 16-bit, for one device as the job sees it; vendors' headline figures assume sparsity and
     # are double.

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from analysis.planning.devices import peak_tflops
 from domain.logs import Facts
 
 
-@dataclass(frozen=True)
-class Derivation:
+class Derivation(Struct, frozen=True):
     """`metric` in percent is the logged metric `source` times `factor`."""
 
     metric: Literal["mfu", "hfu"]

@@ -6,6 +6,8 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+from msgspec import Struct
+
 DAY = 86400.0
 GIB = 2.0**30
 
@@ -43,8 +45,7 @@ class Reliability:
         return 1000 * 3600 / (self.failure_rate * devices) if self.failure_rate else math.inf
 
 
-@dataclass(frozen=True)
-class Schedule:
+class Schedule(Struct, frozen=True):
     """Expected seconds of wall time."""
 
     training: float
@@ -100,8 +101,7 @@ def cost(seconds: float, devices: int, price: float) -> float:
     return seconds / 3600 * devices * price
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(Struct, frozen=True):
     """How a dense transformer is spread over the devices."""
 
     seq_len: int = 4096
@@ -114,8 +114,7 @@ class Layout:
     hidden: int | None = None
 
 
-@dataclass(frozen=True)
-class Memory:
+class Memory(Struct, frozen=True):
     """GiB on one device, without the framework's buffers and the logits."""
 
     weights: float

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from domain.curves import Floats, Ints, Series
 from domain.history import AttemptLog
@@ -19,8 +19,7 @@ FEW = 256  # points, which are quicker to read again than to keep
 SAVING, EVALUATING = 0, 1
 
 
-@dataclass(frozen=True, eq=False)
-class Pauses:
+class Pauses(Struct, frozen=True, eq=False):
     kinds: Ints
     steps: Ints
     seconds: Floats  # as logged; 0 where it was not

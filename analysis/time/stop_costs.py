@@ -11,6 +11,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from msgspec import Struct
+
 from analysis.time.goodput import abandoned, devices_of, steps_taken
 from domain.edits import Note
 from domain.goodput import TimeSplit
@@ -22,8 +24,7 @@ FEWEST_FAILURES = 3  # for a failure rate: with fewer, its 90% interval spans ov
 SAVES_BETWEEN_FAILURES = 10  # at least, in time; Young's formula takes saves to be short
 
 
-@dataclass(frozen=True)
-class Stop:
+class Stop(Struct, frozen=True):
     """The end of an attempt, with what people said of it."""
 
     attempt: Attempt
@@ -38,8 +39,7 @@ class Stop:
         return self.unplanned and all(note.automatic for note in self.notes)
 
 
-@dataclass(frozen=True)
-class CauseLoss:
+class CauseLoss(Struct, frozen=True):
     cause: str
     stops: int
     seconds: float
@@ -54,8 +54,7 @@ class Reliability:
     recovery: float | None  # mean seconds from the last step before one to training again
 
 
-@dataclass(frozen=True)
-class SavingPlan:
+class SavingPlan(Struct, frozen=True):
     """The best checkpoint interval for a run. Intervals are seconds of training."""
 
     failures: int

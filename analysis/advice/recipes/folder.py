@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import hashlib
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from analysis.advice.recipes.frameworks import Framework
 from analysis.advice.recipes.records import TrainingJob
@@ -113,8 +114,7 @@ UNDO = (
 UNDO_PROTECTION = f"It only adds a copy, in {KEPT}. Delete that once the run is safe."
 
 
-@dataclass(frozen=True)
-class CheckpointFolder:
+class CheckpointFolder(Struct, frozen=True):
     """One checkpoint in the folder that its job saves to."""
 
     job: TrainingJob

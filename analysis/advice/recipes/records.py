@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from domain.advice import RecipeStep
 from domain.logs import Facts
@@ -17,13 +19,12 @@ Aim = Literal[
 ]
 
 
-@dataclass(frozen=True, kw_only=True)
-class TrainingJob:
+class TrainingJob(Struct, frozen=True, kw_only=True):
     """The run as it stood when the advice was given."""
 
     framework: str | None = None
     facts: Facts = Facts()  # of the last launch that trained, with the newest launch's job id
-    settings: Mapping[str, str] = field(default_factory=dict)  # of the last launch that trained
+    settings: Mapping[str, str] = {}  # of the last launch that trained
     checkpoints: Sequence[Checkpoint] = ()  # all of the run's, by step
     step: int = 0  # the latest step
     attempt: int = 1  # the number of the last launch that trained
@@ -47,8 +48,7 @@ class Order:
     broke_at: int | None = None  # the step that the relaunch has to get past
 
 
-@dataclass(frozen=True, kw_only=True)
-class Recipe:
+class Recipe(Struct, frozen=True, kw_only=True):
     steps: tuple[RecipeStep, ...] = ()
     command: str | None = None  # all the steps as one paste; None where none has a command
     proof: str | None = None  # how far it has been tried against its framework

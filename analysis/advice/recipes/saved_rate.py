@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from analysis.advice.recipes.shell import word
 from domain.advice import RecipeStep
 
 
-@dataclass(frozen=True)
-class SavedRate:
+class SavedRate(Struct, frozen=True):
     """Where a framework's checkpoint holds its rate."""
 
     files: tuple[str, ...]  # globs inside the checkpoint; "" is the checkpoint, if it is one file

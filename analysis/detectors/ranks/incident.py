@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from msgspec import Struct
 
 from analysis.detectors.reporting import cost, figure, numbers
 from domain.history import AttemptLog
@@ -12,8 +14,7 @@ from domain.incidents import Incident
 MOST_NAMED = 8  # in the summary; the incident lists them all
 
 
-@dataclass(frozen=True, kw_only=True)
-class Lag:
+class Lag(Struct, frozen=True, kw_only=True):
     ranks: tuple[int, ...]
     seconds: float  # that the slowest of them takes
     peer_seconds: float

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from analysis.detectors.arrays import Flags
 from analysis.detectors.rules import Thresholds, bar
@@ -53,8 +53,7 @@ def work_metrics(attempt: AttemptLog) -> list[str]:
     return [metric for *_, metric in sorted(found)[:MOST_METRICS]]
 
 
-@dataclass(frozen=True, eq=False)
-class Timings:
+class Timings(Struct, frozen=True, eq=False):
     ranks: Ints
     records: Curve  # of the lowest rank, which give the columns their steps and times
     seconds: Floats  # a row for each rank; NaN where it logged none
