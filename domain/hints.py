@@ -10,7 +10,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
-from itertools import chain
 
 _ONLY_LETTERS = bytes(byte if bytes([byte]).islower() else ord(" ") for byte in range(256))
 _MOST_WORDS = 1 << 15  # that are remembered
@@ -44,19 +43,19 @@ class Hints(dict[bytes, tuple[str, ...]]):
     """Some lower-case texts. For each word met so far, it holds those that the word suggests."""
 
     def __init__(self, hints: Iterable[str]) -> None:
-        self._wordless: list[str] = []
-        self._by_start: dict[bytes, list[tuple[bytes, str]]] = {}
+        self._wordless: set[str] = set()
+        self._by_start: dict[tuple[int, ...], list[tuple[bytes, str]]] = {}
         for hint in set(hints):
             word = max(_words_of(hint), key=len, default=b"")
             if len(word) < _START:
-                self._wordless.append(hint)
+                self._wordless.add(hint)
             else:
-                self._by_start.setdefault(word[:_START], []).append((word, hint))
+                self._by_start.setdefault(tuple(word[:_START]), []).append((word, hint))
 
     def __missing__(self, word: bytes) -> tuple[str, ...]:
-        starts = {word[at : at + _START] for at in range(len(word) - _START + 1)}
-        near = (self._by_start[start] for start in starts & self._by_start.keys())
-        hints = tuple(hint for part, hint in chain.from_iterable(near) if part in word)
+        hints: tuple[str, ...] = ()
+        for start in self._by_start.keys() & zip(word, word[1:], word[2:], strict=False):
+            hints += tuple(hint for part, hint in self._by_start[start] if part in word)
         if len(self) >= _MOST_WORDS:
             self.clear()
         if len(word) <= _LONGEST_WORD:
@@ -65,10 +64,8 @@ class Hints(dict[bytes, tuple[str, ...]]):
 
     def found_in(self, lowered: str) -> list[str]:
         """Those that a lower-case line holds, in no order."""
-        suggested = [*filter(None, map(self.__getitem__, _words_of(lowered)))]
-        if not suggested and not self._wordless:
-            return []
-        return [hint for hint in {*self._wordless}.union(*suggested) if hint in lowered]
+        suggested = self._wordless.union(*filter(None, map(self.__getitem__, _words_of(lowered))))
+        return [*filter(lowered.__contains__, suggested)]
 
 
 class Patterns:
@@ -126,7 +123,11 @@ def needs_of(pattern: str) -> list[Needs]:
 
 
 def meets(lowered: str, needs: Needs) -> bool:
-    return all(any(map(lowered.__contains__, texts)) for texts in needs)
+    holds = lowered.__contains__
+    for texts in needs:  # noqa: SIM110 (twice as fast as `all`)
+        if not any(map(holds, texts)):
+            return False
+    return True
 
 
 def _read_group(tokens: Iterator[re.Match[str]]) -> tuple[list[Needs], bool]:

@@ -12,8 +12,7 @@ LINES = 12
 WIDTH = 400
 _CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f\ufeff]")
 _ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
-# It begins with a class of characters, which `re` can skip ahead to.
-_NUMBER = re.compile(r"[-+\s\d](?:(?<=\d)|[-+\s]*+\d)[\d.,]*(?:e[-+]?\d+)?")
+_NUMBER = re.compile(r"0[0.,]*(?:e[-+]?0+)?")  # once every digit is 0
 
 
 def shown(line: str, width: int) -> str:
@@ -22,6 +21,12 @@ def shown(line: str, width: int) -> str:
     It is cut after masking, so that half a secret cannot slip through.
     """
     return mask_line(_CONTROL.sub("", line[: width * 8]))[:width].rstrip()
+
+
+def _shape(zeroed: str) -> str:
+    """A line with a bare 0 for each number, however it is signed and padded."""
+    *before, last = _NUMBER.split(zeroed)
+    return "0".join([*(part.rstrip("-+ \t\xa0") for part in before), last])
 
 
 def preview(
@@ -35,7 +40,7 @@ def preview(
         dict.fromkeys([*earlier, *filter(str.strip, text.decode(errors="replace").splitlines())])
     )
     shapes: dict[str, list[int]] = {}
-    shape_of = cache(lambda zeroed: _NUMBER.sub("0", zeroed.decode()))
+    shape_of = cache(lambda zeroed: _shape(zeroed.decode()))
     for index, line in enumerate(lines):
         shapes.setdefault(shape_of(line[:WIDTH].encode().translate(_ZEROS)), []).append(index)
     ranked = sorted(shapes.items(), key=lambda shape: -len(shape[1]) * min(shape[0].count("0"), 4))

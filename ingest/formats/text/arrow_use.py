@@ -1,10 +1,11 @@
-"""Spares a process that reads only short logs the loading of Arrow's kernels."""
+"""Loads Arrow's kernels, and spares a process that reads only short logs the loading."""
 
 from __future__ import annotations
 
 import sys
+from typing import Any
 
-LOADING_SECONDS = 0.15
+LOADING_SECONDS = 0.07
 
 
 class _ArrowUse:
@@ -13,7 +14,19 @@ class _ArrowUse:
     def pays_for(self, seconds: float) -> bool:
         """Whether to use Arrow for work in which it would save about so long."""
         self.missed += seconds
-        return self.missed >= LOADING_SECONDS or "pyarrow.compute" in sys.modules
+        return self.missed >= LOADING_SECONDS or "pyarrow" in sys.modules
 
 
 ARROW = _ArrowUse()
+
+
+def kernels() -> Any:
+    """The module with `call_function` and its options.
+
+    `pyarrow.compute` has them too, but takes 60 ms to write a wrapper for each of its functions.
+    """
+    try:
+        import pyarrow._compute as module
+    except ImportError:
+        import pyarrow.compute as module
+    return module

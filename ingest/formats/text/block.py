@@ -49,11 +49,11 @@ class Block:
             broken = np.zeros(len(pieces), np.bool_)
             broken[np.cumsum(list(map(len, parts))) - 1] = True
             kind_of, shapes = _described(pieces, openings, bool(columns))
-        self.shapes = shapes
+        self.shapes, self.masked = shapes, pieces
         # Indexes `shapes`.
         self.kinds: Ints = np.fromiter(map(kind_of.__getitem__, pieces), np.int64, len(pieces))
         lengths = np.fromiter(map(len, pieces), np.int64, len(pieces))
-        self.ends: Ints = np.cumsum(lengths + broken) - broken
+        self.ends: Ints = (lengths + broken).cumsum() - broken
         self.starts: Ints = self.ends - lengths
         self.breaks = np.where(broken, self.buffer[self.ends], ord("\r"))
         self.overlong = np.flatnonzero(lengths > MAX_LINE)
@@ -74,7 +74,7 @@ class Block:
 
     def where(self, test: Callable[[Shape], object]) -> NDArray[np.bool_]:
         """Whether each line's shape passes a test."""
-        return np.array([bool(test(shape)) for shape in self.shapes])[self.kinds]
+        return np.fromiter(map(bool, map(test, self.shapes)), np.bool_)[self.kinds]
 
     def _blank_torn_lines(self) -> None:
         """A hole may have cut a number or its unit short, unless a separator came just before."""
@@ -222,19 +222,23 @@ class Block:
             np.array(plain_record)[self.kinds[lines[1:]]]
             & (groups[1:] == groups[:-1])
             & (steps[1:] > steps[:-1])
+            & (epochs[1:] >= epochs[:-1])
         )
-        follows &= epochs[1:] >= epochs[:-1]
-        start, end = np.array([shape.label for shape in self.shapes])[self.kinds[lines]].T
-        follows &= (end - start)[1:] == (end - start)[:-1]
-        for offset in range(int((end - start).max())):
-            letters = np.where(
-                start + offset < end,
-                self.buffer[self.starts[lines] + np.minimum(start + offset, end)],
-                0,
-            )
-            follows &= letters[1:] == letters[:-1]
-        stops = np.concatenate([np.flatnonzero(~follows) + 1, [len(lines)]])
-        return stops[np.concatenate([[0], np.cumsum(~follows)])]
+        if any(shape.layout and shape.label[1] for shape in self.shapes):
+            pairs = np.flatnonzero(follows)
+            follows[pairs] = self._same_labels(lines[pairs], lines[pairs + 1])
+        stops = np.append(np.flatnonzero(~follows) + 1, len(lines))
+        return stops[stops.searchsorted(np.arange(len(lines)), "right")]
+
+    def _same_labels(self, lines: Ints, others: Ints) -> NDArray[np.bool_]:
+        labels = np.array([shape.label if shape.layout else (0, 0) for shape in self.shapes])
+        own, theirs = (labels[self.kinds[of]] + self.starts[of, None] for of in (lines, others))
+        lengths = own[:, 1] - own[:, 0]
+        same = lengths == theirs[:, 1] - theirs[:, 0]
+        for offset in range(int(lengths.max(initial=0))):
+            letters = (self.buffer.take(of[:, 0] + offset, mode="clip") for of in (own, theirs))
+            same &= (offset >= lengths) | np.equal(*letters)
+        return same
 
 
 def _described(

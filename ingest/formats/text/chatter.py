@@ -13,6 +13,7 @@ from functools import cache
 import numpy as np
 
 from ingest.formats.text import dumps, excerpts, rank_reports, records, source_code
+from ingest.formats.text.arrow_use import kernels
 from ingest.formats.text.decorations import ESCAPE
 from ingest.formats.text.messages import MESSAGES
 from ingest.formats.text.styles import STYLES
@@ -42,14 +43,16 @@ def _signs() -> str:
 def is_chatter(lines: Sequence[bytes]) -> list[bool]:
     """Whether each line, given by its shape, surely holds nothing but words and a time."""
     import pyarrow as pa
-    import pyarrow.compute as pc
 
+    pc = kernels()
     # As binary, so that a byte that is no UTF-8 is no error. `pa.array` would import pandas.
     data = b"".join(lines)
     offsets = np.cumsum([0, *map(len, lines)], dtype=np.int64)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
     text = pa.Array.from_buffers(pa.large_binary(), len(lines), buffers)
     if b"\x1b" in data:
-        text = pc.replace_substring_regex(text, ESCAPE, "")
-    found: list[bool] = pc.invert(pc.match_substring_regex(text, f"(?i){_signs()}")).to_pylist()
-    return found
+        uncoloured = pc.ReplaceSubstringOptions(ESCAPE, "")
+        text = pc.call_function("replace_substring_regex", [text], uncoloured)
+    signs = pc.MatchSubstringOptions(f"(?i){_signs()}")
+    has_sign = pc.call_function("match_substring_regex", [text], signs).to_pylist()
+    return [not found for found in has_sign]

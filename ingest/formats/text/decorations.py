@@ -116,6 +116,11 @@ def find_bar(text: str) -> re.Match[str] | None:
 
 def own_words(text: str) -> str:
     """A line without its process's label, or a progress bar that it was printed after."""
-    if bar := find_bar(text):
+    return words_after(text, prefix_length(text), find_bar(text))
+
+
+def words_after(text: str, prefix: int, bar: re.Match[str] | None) -> str:
+    """`own_words`, where the line's label and bar have been looked for."""
+    if bar:
         return text[bar.end() :]
-    return text[length:].removeprefix(" ") if (length := prefix_length(text)) else text
+    return text[prefix:].removeprefix(" ") if prefix else text

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from bisect import bisect_left
+from collections.abc import Iterable
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -18,14 +19,9 @@ _RAW_DIGITS = re.compile(rb"[0-9]+")
 _RAW_RUN = re.compile(rf"{ESCAPE}|([0-9]+)".encode())
 
 
-class Number(NamedTuple):
-    """Where a number is, in bytes from the start of its line."""
-
-    start: int
-    end: int
-    # NaN or infinity, which have no digits to find them by: `start` equals `end`.
-    constant: float = 0.0
-    grouped: bool = False  # with thousands separators
+# Where a number starts and ends, in bytes from the start of its line; its value if it is NaN or
+# infinity, which have no digits and so no place; and whether it has thousands separators.
+Number = tuple[int, int, float, bool]
 
 
 class _Anchor(NamedTuple):
@@ -94,22 +90,23 @@ class Locator:
     @cached_property
     def _runs(self) -> list[Span]:
         if b"\x1b" not in self._masked:
-            return [found.span() for found in _RAW_DIGITS.finditer(self._masked)]
+            return [*map(re.Match.span, _RAW_DIGITS.finditer(self._masked))]
         return [found.span() for found in _RAW_RUN.finditer(self._masked) if found[1]]
 
     def span(self, span: Span) -> Span:
         """Of the text's span, as much as reaches to its last digit; empty if it has none."""
         if span[0] == span[1]:
             return 0, 0
-        number = self.number(_Tidied(self._text[: span[1]]).anchor(span))
-        return number.start, number.end
+        return self.numbers([_Tidied(self._text[: span[1]]).anchor(span)])[0][:2]
 
-    def number(self, anchor: _Anchor) -> Number:
-        covered, lead, constant, grouped = anchor
-        if not covered or covered[-1] >= len(self._runs):
-            return Number(0, 0, constant if not covered else math.nan)
-        start, end = self._runs[covered[0]][0], self._runs[covered[-1]][1]
-        return Number(max(0, start - lead), end, 0.0, grouped)
+    def numbers(self, anchors: Iterable[_Anchor]) -> tuple[Number, ...]:
+        runs = self._runs
+        return tuple(
+            (max(0, runs[covered[0]][0] - lead), runs[covered[-1]][1], 0.0, grouped)
+            if covered and covered[-1] < len(runs)
+            else (0, 0, math.nan if covered else constant, False)
+            for covered, lead, constant, grouped in anchors
+        )
 
     def runs(self, indexes: tuple[int, ...]) -> tuple[Span, ...]:
         return tuple(self._runs[index] for index in indexes if index < len(self._runs))

@@ -9,11 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from domain.curves import Floats, Ints
-from ingest.formats.text.arrow_use import ARROW
+from ingest.formats.text.arrow_use import ARROW, kernels
 from ingest.formats.text.decorations import plain
 
-BULK = 2000  # numbers. NumPy reads fewer as soon as Arrow does,
-_FEW = 20  # and Python fewer than these as soon as NumPy.
+BULK = 60  # numbers. Python reads fewer as soon as NumPy or Arrow does.
 _SAVED_BY_ARROW = 3e-7  # seconds a number
 _WIDEST = 32  # bytes; a double has 17 digits
 
@@ -44,15 +43,18 @@ def numbers_at(data: bytes, spans: Ints, grouped: NDArray[np.bool_] | None = Non
 
 def _ungrouped(data: bytes, spans: Ints) -> Floats:
     values = None
-    if len(spans) >= BULK and ARROW.pays_for(len(spans) * _SAVED_BY_ARROW):
-        values = _by_arrow(data, spans)
-    elif len(spans) >= _FEW:
-        values = _by_numpy(data, spans)
+    if len(spans) >= BULK:
+        read = _by_arrow if ARROW.pays_for(len(spans) * _SAVED_BY_ARROW) else _by_numpy
+        values = read(data, spans)
     return _one_by_one(data, spans) if values is None else values
 
 
 def _one_by_one(data: bytes, spans: Ints) -> Floats:
-    return np.array([number_in(data[start:end]) for start, end in spans.tolist()])
+    texts = [data[start:end].replace(b",", b"") for start, end in spans.tolist()]
+    try:
+        return np.array([*map(float, texts)])
+    except ValueError:
+        return np.array([*map(number_in, texts)])
 
 
 def _by_numpy(data: bytes, spans: Ints) -> Floats | None:
@@ -73,11 +75,12 @@ def _by_arrow(data: bytes, spans: Ints) -> Floats | None:
     """In place, as a string array that is null between them. None if some are no plain numbers."""
     import pyarrow as pa
 
+    pc = kernels()
     every_other = b"\x55" * (len(spans) // 4 + 1)
     buffers = [pa.py_buffer(part) for part in (every_other, spans.ravel(), data)]
     try:
         texts = pa.Array.from_buffers(pa.large_string(), spans.size - 1, buffers)
-        numbers = texts.cast(pa.float64())
+        numbers = pc.call_function("cast", [texts], pc.CastOptions.safe(pa.float64()))
     except pa.ArrowInvalid:
         return None
     return np.frombuffer(numbers.buffers()[1], np.float64, len(numbers))[::2]

@@ -32,6 +32,7 @@ from ingest.formats.text.shapes import (
     MAX_RECORD,
     OPENING_LINES,
     Shape,
+    is_remark,
 )
 from ingest.formats.text.source_code import MAY_BE_CODE, OPENS_CODE
 from ingest.formats.text.step_tracker import LONG_SILENCE, RECENT, RESTART, Placement, Record
@@ -60,9 +61,9 @@ class BlockSegmenter:
         self.reading, self.block = reading, block
         self.output = BlockOutput(reading, block, position)
         self.filled = block.where(lambda shape: shape is not BLANK)
-        self.ordinals = np.cumsum(self.filled) + reading.state.ordinal
+        self.ordinals = self.filled.cumsum() + reading.state.ordinal
         self.texts = (
-            np.cumsum(block.where(lambda shape: shape.text and not shape.layout))
+            block.where(lambda shape: shape.text and not shape.layout).cumsum()
             + reading.state.texts
         )
 
@@ -77,10 +78,8 @@ class BlockSegmenter:
     def run(self) -> None:
         block, state, output = self.block, self.reading.state, self.output
         gaps = self._gaps()
-        first = np.flatnonzero(self.filled & (self.ordinals <= OPENING_LINES))
-        state.openings += [
-            wording for kind in block.kinds[first] if (wording := block.shapes[kind].wording)
-        ]
+        if state.ordinal < OPENING_LINES:
+            self._note_openings()
         busy = block.where(lambda shape: shape.speaks or shape.wording in state.openings)
         busy[list(gaps)] = True
         if len(started := np.flatnonzero(self.filled | busy)):
@@ -95,9 +94,18 @@ class BlockSegmenter:
             bool(block.breaks[-1] == 0),
         )
 
+    def _note_openings(self) -> None:
+        block = self.block
+        for line in np.flatnonzero(self.filled & (self.ordinals <= OPENING_LINES)).tolist():
+            wording = block.shapes[block.kinds.item(line)].wording
+            if wording and is_remark(block.masked[line]):
+                self.reading.state.openings.append(wording)
+
     def _gaps(self) -> dict[int, str]:
         block = self.block
         hole = block.breaks == 0
+        if not (len(block.overlong) or hole.any()):
+            return {}
         goes_on = np.concatenate([[self.reading.state.in_hole], hole[:-1]]) & (
             block.starts == block.ends
         )
@@ -136,7 +144,7 @@ class BlockSegmenter:
         eventful[list(gaps)] = True
         eventful = eventful[lines]
         eventful[1:] |= epochs[1:] != epochs[:-1]
-        events = np.cumsum(eventful)
+        events = eventful.cumsum()
         since = np.maximum(np.arange(len(lines)), ends - RECENT - 2)
         return np.where(events[ends - 1] == events[since], ends - 2, ends - RECENT - 1)
 

@@ -24,6 +24,7 @@ from ingest.formats.text.decorations import (
     plain,
     prefix_length,
     rank_span,
+    words_after,
 )
 from ingest.formats.text.dumps import is_dump
 from ingest.formats.text.excerpts import alarm_of
@@ -74,7 +75,7 @@ class Shape(Struct, eq=False, gc=False):
     bar: tuple[Span, Span] | None = None
     # How surely it is an error, and a key that its repeats share.
     alarm: tuple[int, int] | None = None
-    wording: int = 0  # equal for plain remarks that differ only in their digits
+    wording: int = 0  # equal for lines of mere words that differ only in their digits
     heading: bool = False  # it names the columns of a table
     source: int = NOT_CODE
     report: Report | None = None
@@ -84,8 +85,9 @@ class Shape(Struct, eq=False, gc=False):
     @property
     def speaks(self) -> bool:
         """Whether its lines may change what is known of the launch."""
-        lists_ranks = self.report is not None and self.report.lists_ranks
-        return any((self.layout, self.messages, self.dump, self.bar, self.source, lists_ranks))
+        if self.layout or self.messages or self.dump or self.bar or self.source:
+            return True
+        return self.report is not None and self.report.lists_ranks
 
 
 BLANK = Shape()
@@ -119,8 +121,7 @@ def shapes_of(lines: Sequence[bytes], openings: Collection[int], in_table: bool)
         for at in compress(new, chatter.is_chatter([lines[at] for at in new])):
             masked = lines[at]
             if len(masked) < MAX_RECORD and zlib.crc32(masked) not in wanted:
-                timed = b"0:00:00" in masked or b"time_ms" in masked
-                shapes[at] = _chatter(find_stamps(masked.decode("latin-1"), False) if timed else ())
+                shapes[at] = _chatter(_stamps(masked, anywhere=False))
     described = [shape or SHAPES[masked] for masked, shape in zip(lines, shapes, strict=True)]
     if not in_table and any(shape.heading for shape in described):
         return shapes_of(lines, openings, in_table=True)
@@ -145,6 +146,10 @@ def _chatter(stamps: tuple[tuple[int, Stamp], ...]) -> Shape:
     return Shape(text=True, stamps=stamps)
 
 
+def _stamps(masked: bytes, *, anywhere: bool) -> tuple[tuple[int, Stamp], ...]:
+    return find_stamps(masked.decode("latin-1"), anywhere)
+
+
 def parts_of(masked: bytes, seams: tuple[int, ...]) -> list[bytes]:
     return [masked[start:end] for start, end in pairwise((0, *seams, len(masked)))]
 
@@ -154,9 +159,9 @@ def as_row(shape: Shape, masked: bytes, names: list[str]) -> Shape | None:
     if shape.layout or len(masked) > 2 * MAX_HEADING or not (reading := read_row(masked, names)):
         return None
     numbers = [
-        Number(start, end, grouped=b"," in masked[start:end])
+        (start, end, 0.0, b"," in masked[start:end])
         if b"0" in masked[start:end]
-        else Number(0, 0, float(masked[start:end]))
+        else (0, 0, float(masked[start:end]), False)
         for start, end in reading[1]
     ]
     return replace(shape, layout=reading[0], numbers=tuple(numbers), dump=False, wording=0)
@@ -168,7 +173,7 @@ def _describe_whole(masked: bytes) -> Shape:
     shape = _describe(masked[:MAX_RECORD])
     layout = shape.layout
     if layout and layout.role == "train" and layout.step is not None:
-        seams = between_records(masked[:MAX_RECORD], shape.numbers[layout.step].start)
+        seams = between_records(masked[:MAX_RECORD], shape.numbers[layout.step][0])
         parts = (_describe(part).layout for part in parts_of(masked[:MAX_RECORD], seams))
         if seams and all(
             part and part.role == "train" and part.track == layout.track for part in parts
@@ -183,7 +188,7 @@ def _describe(masked: bytes) -> Shape:
     if not text[prefix:].strip():
         return BLANK
     lowered, bar = text.lower().rstrip(), find_bar(text)
-    words = own_words(text) if bar or prefix else text
+    words = words_after(text, prefix, bar)
     messages = find_messages(words[:MAX_MESSAGE], lowered[:MAX_MESSAGE])
     locator = Locator(masked, text)
     report = None if messages else find_report(text, prefix, locator.span)
@@ -192,7 +197,7 @@ def _describe(masked: bytes) -> Shape:
     role = layout.role if layout else None
     shape = Shape(
         text=bool(words.strip(" []0:") if bar else words.strip()),
-        stamps=find_stamps(masked.decode("latin-1"), anywhere=role == "train"),
+        stamps=_stamps(masked, anywhere=role == "train"),
         messages=messages,
         names_host=not plan and only_names_host(messages),
         alarm=alarm_of(words, lowered),
@@ -207,7 +212,7 @@ def _describe(masked: bytes) -> Shape:
     if plan or messages or shape.bar:
         shape.label = locator.span(label_span(text))
     elif not report:
-        _add_words(shape, masked, text, None if bar else words)
+        _add_words(shape, masked, text, lowered, after_bar=bool(bar))
     if role in (None, "entry", "header"):
         shape.start = message_start(text)
         shape.dump = is_dump(text[shape.start :])
@@ -233,19 +238,24 @@ def _add_bar(shape: Shape, bar: re.Match[str], locator: Locator, prefix: int) ->
 
 def _add_record(shape: Shape, plan: LinePlan, locator: Locator, text: str) -> None:
     shape.layout, shape.clipped = plan.layout, plan.layout.clipped
-    shape.numbers = tuple(map(locator.number, plan.numbers))
+    shape.numbers = locator.numbers(plan.numbers)
     shape.spelled = locator.runs(plan.in_names)
     if plan.layout.role == "train":
         shape.rank = locator.span(rank_span(text))
 
 
-def _add_words(shape: Shape, masked: bytes, text: str, words: str | None) -> None:
-    """Note a table's heading, or the wording of a remark. `words` is None after a progress bar."""
-    if len(text) <= MAX_HEADING and "loss" in text.lower() and column_names(text):
+def _add_words(shape: Shape, masked: bytes, text: str, lowered: str, *, after_bar: bool) -> None:
+    """Note a table's heading, or else the wording."""
+    if len(text) <= MAX_HEADING and "loss" in lowered and column_names(text):
         shape.heading = True
-    # An indented line is part of something longer, such as a traceback.
-    elif words and not shape.alarm and _REMARK.match(words, message_start(words)):
+    elif not (after_bar or shape.alarm):
         shape.wording = zlib.crc32(masked)
+
+
+def is_remark(masked: bytes) -> bool:
+    """Whether a line says something by itself. An indented one is part of something longer."""
+    words = own_words(plain(masked))
+    return _REMARK.match(words, message_start(words)) is not None
 
 
 def _doubt(words: str, layout: LineLayout | None, messages: tuple[int, ...]) -> int:

@@ -55,10 +55,10 @@ def test_an_error_printed_on_one_of_the_last_records_is_kept():
     assert lines[-8] in repr(segment.summary())
 
 
-@pytest.mark.parametrize("bulk", [1000, 10**9], ids=["Arrow", "NumPy"])
-def test_numbers_read_in_bulk_equal_those_read_one_by_one(monkeypatch, bulk):
-    monkeypatch.setattr(numbers, "BULK", bulk)
-    monkeypatch.setattr(arrow_use, "LOADING_SECONDS", 0)
+@pytest.mark.parametrize("reader", ["Arrow", "NumPy", "Python"])
+def test_numbers_read_in_bulk_equal_those_read_one_by_one(monkeypatch, reader):
+    monkeypatch.setattr(numbers, "BULK", 10**9 if reader == "Python" else 1000)
+    monkeypatch.setattr(arrow_use.ARROW, "pays_for", lambda seconds: reader == "Arrow")
     chance = random.Random(0)
     values = [
         chance.choice([chance.random(), -chance.random() * 1e-9, float("nan"), 1e300])
