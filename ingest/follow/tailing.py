@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
 
+from msgspec.structs import replace as amend
+
 from domain.logs import Chunk, Source, SourceState
 from ingest.files import names
 from ingest.files.content import WINDOW, unpacked_name
@@ -283,9 +285,7 @@ class Tailing:
         if in_crowd and tail.routine and tail.routine.can_wait(piece.data, period):
             return False
         if piece.stat.modified != stat.modified:
-            reading = reading._replace(
-                context=replace(reading.context, modified=piece.stat.modified)
-            )
+            reading = reading._replace(context=amend(reading.context, modified=piece.stat.modified))
         if piece.unpacker:
             tail.size = int(stat.size * piece.unpacker.ratio)
         answer = yield from self._ask_worker(tail, piece, reading, priority)
@@ -324,7 +324,7 @@ class Tailing:
             return None
         few = tail.siblings is not None and len(tail.siblings) < FEW_SIBLINGS
         neighbours = Neighbours(LOCAL, tail.reader.source.path, tail.siblings if few else None)
-        reading = reading._replace(context=replace(reading.context, neighbour=neighbours))
+        reading = reading._replace(context=amend(reading.context, neighbour=neighbours))
         work = partial(read_copy, tail.reader.state(), piece._replace(unpacker=None), reading)
         tail.with_worker = True
         try:

@@ -6,11 +6,10 @@ However the bytes are split, and wherever the process restarts, the result is th
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from datetime import tzinfo
 from typing import Literal, NamedTuple, Protocol
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from domain.logs import SegmentChunk
 from domain.options import ReadOptions
@@ -20,8 +19,7 @@ def _no_neighbour(name: str) -> None:
     return None
 
 
-@dataclass(frozen=True)
-class Context:
+class Context(Struct, frozen=True):
     """What a parser may know beyond the bytes."""
 
     path: str  # without a compression suffix

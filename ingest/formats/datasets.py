@@ -6,7 +6,6 @@ Recognising them keeps the text reader from searching a dataset for steps.
 from __future__ import annotations
 
 import re
-from pathlib import PurePosixPath
 
 from domain.errors import LogError
 from ingest.formats.base import Context, Format, Parser
@@ -23,14 +22,14 @@ class NotALog(LogError):
 
 
 def _recognise(head: bytes, context: Context) -> bool | None:
-    suffix = PurePosixPath(context.path).suffix.lower()
+    path = context.path.lower()
     if context.options.patterns:
         return False  # the user's own pattern may find what no reader does
-    if suffix in (".json", ".jsonl", ".ndjson"):
+    if path.endswith((".json", ".jsonl", ".ndjson")):
         keys = set(_KEY.findall(head[:_OPENING]))
         return head.lstrip()[:1] in (b"{", b"[") and bool(keys) and not keys & _MESSAGE_KEYS
     # Rows of bare numbers may be a log with no header, which the text reader offers for a pattern.
-    return suffix in (".csv", ".tsv") and b"\n" in head.strip() and not _NUMBERS.match(head)
+    return path.endswith((".csv", ".tsv")) and b"\n" in head.strip() and not _NUMBERS.match(head)
 
 
 def _refuse(state: bytes, context: Context) -> Parser:

@@ -6,7 +6,6 @@ import csv
 import re
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, islice
-from pathlib import PurePosixPath
 
 import msgspec
 import numpy as np
@@ -34,6 +33,7 @@ _GROUPED = re.compile(
     r" '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}’])\d{3})(?:\1\d{3})*([.,]\d+)?"
 )
 _DECIMAL_COMMA = re.compile(r"[-+\N{MINUS SIGN}]?\d*,\d+(?:[eE][-+]?\d+)?\s*%?")
+_HOLDS_VALUE = re.compile(r"[=:]\s*[-\d]|\s\d+\.\d+$")
 _NUMBER_TROUBLE = re.compile(r"\d[, '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}’]\d")
 
 
@@ -56,14 +56,12 @@ def _split(line: str, delimiter: str) -> list[str]:
 
 def _header(line: str, context: Context) -> tuple[str, list[str]] | None:
     """The delimiter and names, if this line heads a training log."""
-    if line.lstrip().startswith(("{", "[")):
+    one_column = not any(map(line.__contains__, DELIMITERS))
+    if line.lstrip().startswith(("{", "[")) or (one_column and not _named_as_table(context)):
         return None
     delimiter = max(DELIMITERS, key=lambda mark: len(_split(line, mark)))
     names = [label(name) for name in _split(line.lstrip("# "), delimiter)]
-    if any(
-        cells.number(name) is not None or re.search(r"[=:]\s*[-\d]|\s\d+\.\d+$", name)
-        for name in names
-    ):
+    if any(_HOLDS_VALUE.search(name) or cells.number(name) is not None for name in names):
         return None
     if len(names) == 1 and (role(names[0]).kind != "metric" or not _named_as_table(context)):
         return None
@@ -73,17 +71,18 @@ def _header(line: str, context: Context) -> tuple[str, list[str]] | None:
 
 
 def _named_as_table(context: Context) -> bool:
-    return PurePosixPath(context.path).suffix.lower() in (".csv", ".tsv")
+    return context.path.lower().endswith((".csv", ".tsv"))
 
 
-def _rows(data: bytes, last: bool) -> list[bytes]:
+def _rows(data: bytes, last: bool) -> Iterator[bytes]:
     """The whole rows, with their line ends. A quoted cell may hold line ends."""
     lines = data.splitlines(keepends=True)
     if lines and not last and not lines[-1].endswith(b"\n"):
         lines.pop()  # a lone CR may yet be followed by LF
     if b'"' not in data:
-        return lines
-    rows, index = [], 0
+        yield from lines
+        return
+    index = 0
     while index < len(lines):
         end, size = index + 1, 0
         if lines[index].count(b'"') % 2:
@@ -92,9 +91,8 @@ def _rows(data: bytes, last: bool) -> list[bytes]:
             if end == len(lines) and size < _TRAILING_ROW and not last:
                 break
             end = end + 1 if end < len(lines) and size < _TRAILING_ROW else index + 1
-        rows.append(b"".join(lines[index:end]))
+        yield b"".join(lines[index:end])
         index = end
-    return rows
 
 
 def _text(row: bytes) -> str:
@@ -150,7 +148,7 @@ class _Parser:
     def feed(self, data: bytes, position: int, last: bool) -> Parsed:
         if not last and (table := self._regular(block := data[: data.rfind(b"\n") + 1], position)):
             return Parsed(len(block), self._read(table))
-        rows = _rows(data, last)
+        rows = list(_rows(data, last))
         starts = list(accumulate(map(len, rows), initial=position))
         if len(data) - (starts[-1] - position) > MAX_ROW:
             raise LogError(f"a row is longer than {MAX_ROW >> 20} MB")

@@ -66,6 +66,8 @@ def _recognise(head: bytes, context: Context) -> bool | None:
     if path.endswith(".json") and b"\n" not in head.strip():
         return False if head.strip(_PADDING) else None  # one object is a result, not a log
     named = path.endswith((".jsonl", ".ndjson"))
+    if not named and head.lstrip(_PADDING)[:1] not in b"{#/":
+        return False
     seen = 0
     for _, raw in _lines(head, True):
         if not (line := raw.strip(_PADDING)) or line.startswith(_COMMENTS):

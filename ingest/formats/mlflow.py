@@ -28,9 +28,9 @@ _PARAMS = (
 
 
 def _recognise(head: bytes, context: Context) -> bool | None:
-    first, ended, _ = head.lstrip().partition(b"\n")
-    if "metrics" not in PurePosixPath(context.path).parts[:-1]:
+    if "/metrics/" not in f"/{context.path}":
         return False
+    first, ended, _ = head.lstrip().partition(b"\n")
     if _POINT.fullmatch(first.strip()):
         return True
     return None if not ended and _STARTED.fullmatch(first) else False

@@ -32,7 +32,7 @@ class _Points(Struct):
 
     def in_order(self) -> Ints:
         both = np.concatenate([np.array(self.singles, np.int64).T, *self.streaks], 1)
-        return both[:, np.argsort(both[0], kind="stable")]
+        return both[:, both[0].argsort(kind="stable")]
 
 
 class BlockOutput:
@@ -48,7 +48,7 @@ class BlockOutput:
             stamped < 0, np.nan if state.time is None else state.time, self.times[stamped]
         )
         newline = block.breaks == ord("\n")
-        self.newlines = np.cumsum(newline) + state.newlines
+        self.newlines = newline.cumsum() + state.newlines
         self.numbers = self.newlines - newline + 1
         # A line leaves this when it proves to be a record.
         self.text = block.where(lambda shape: shape.text)
@@ -79,7 +79,7 @@ class BlockOutput:
     def add_streak(self, lines: Ints, layout: LineLayout, place: Placement, offset: int) -> None:
         """Training records that go on from one just added."""
         self.reached[lines] = self.block.steps[lines].astype(np.int64) + offset
-        self._points[layout, place.track].streaks.append(np.stack([lines, self.reached[lines]]))
+        self._points[layout, place.track].streaks.append(np.array([lines, self.reached[lines]]))
         self.text[lines], self.training[lines] = False, True
 
     def add_of_rank(self, line: int, layout: LineLayout, rank: int, step: int) -> None:
@@ -104,10 +104,13 @@ class BlockOutput:
         """The values of the reports on the ranks, each at the step of the record before it."""
         block = self.block
         records = np.flatnonzero(self.reached[self._first : stop] >= 0) + self._first
-        steps = np.concatenate([[segment.reached], self.reached[records]])
-        segment.reached = int(steps[-1])
+        before = segment.reached
+        segment.reached = self.reached.item(records[-1]) if len(records) else before
+        if not any(shape.report for shape in block.shapes):
+            return
+        steps = np.append(before, self.reached[records])
         for name, lines, span, divisor in self._report_lines(segment, stop):
-            at = steps[np.searchsorted(records, lines)]
+            at = steps[records.searchsorted(lines)]
             if len(lines := lines[at >= 0]):
                 values = numbers_at(block.data, block.starts[lines, None] + span)
                 times, positions = self.latest[lines], self.positions[lines]
@@ -178,8 +181,8 @@ class BlockOutput:
         addition.lines = {
             at: kept for at, kept in addition.lines.items() if at in held or at <= excerpts.head_end
         }
-        new = np.searchsorted(
-            self.positions, sorted({*head, *(at for at in held if at >= positions[0])})
+        new = self.positions.searchsorted(
+            sorted({*head, *(at for at in held if at >= positions[0])})
         )
         starts = self.block.starts[new]
         ends = np.minimum(self.block.ends[new], starts + 4 * MAX_KEPT)

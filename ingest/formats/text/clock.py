@@ -8,6 +8,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from datetime import UTC, date, datetime, tzinfo
 from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
 from msgspec import Struct
@@ -20,6 +21,7 @@ from ingest.formats.text.stamps import Stamp
 _LATE = 120.0  # seconds by which lines may be out of order without the clock having gone back
 _STEADY = 600.0  # a job that logs at least this often shows a clock change as one
 _FIRST_YEAR, _LAST_YEAR = 1990, 2200  # outside these, the digits were not a date
+_FEW_STAMPS = 10  # are converted one by one as soon as in bulk
 _EPOCH_DAY = date(1970, 1, 1).toordinal()
 NOTHING, TIME_OF_DAY, DAY_OF_YEAR, FULL_DATE = range(4)
 
@@ -59,23 +61,31 @@ class Clock:
         `which` indexes `stamps`; `inner` is a local time beside a UTC one, or NaN.
         """
         locals_ = local_seconds(parts)
-        usual = all(
-            stamp.has_year and stamp.zone is None and not stamp.either_order for stamp in stamps
-        )
         times = np.full(len(lines), np.nan)
-        for row in range(len(lines)):
-            if usual and self.state.known == FULL_DATE and self.state.swapped is None:
-                if self._is_ordinary(locals_[row:]):
-                    times[row:] = self._convert_all(locals_[row:])
-                    break
-                usual = False
+
+        def convert_one(row: int) -> None:
             before = self.state.frame, self.state.known
             times[row] = self._convert(
-                stamps[which[row]], parts[row].tolist(), float(locals_[row]), float(inner[row])
+                stamps[which.item(row)], parts[row].tolist(), locals_.item(row), inner.item(row)
             )
             if (self.state.frame, self.state.known) != before:
-                self._changes.append((int(lines[row]), self.state.frame, self.state.known))
+                self._changes.append((lines.item(row), self.state.frame, self.state.known))
+
+        row = 0
+        for start, stop in _plain_stretches(stamps, which):
+            while row < start or (row < stop and not self._is_settled):
+                convert_one(row)
+                row += 1
+            if row < stop and self._is_ordinary(locals_[row:stop]):
+                times[row:stop], row = self._convert_all(locals_[row:stop]), stop
+        for rest in range(row, len(lines)):
+            convert_one(rest)
         return times
+
+    @property
+    def _is_settled(self) -> bool:
+        """Whether a full date can teach nothing more."""
+        return self.state.known == FULL_DATE and self.state.swapped is None
 
     def _is_ordinary(self, locals_: Floats) -> bool:
         """Whether no clock change touches these times, or the one before them."""
@@ -214,7 +224,8 @@ class Clock:
         """A job's time never goes back, and does not leap by just the hour that clocks do."""
         state = self.state
         gap = local - state.local
-        if self._has_gone_back(local):
+        steady = gap >= -_LATE and local // HOUR == state.local // HOUR
+        if steady or self._has_gone_back(local):
             return
         if -HOUR - _LATE < gap < -_LATE and self._may_repeat(local):
             state.went_back = local
@@ -258,6 +269,14 @@ class Clock:
             return self.state.taught
         fold = self._has_gone_back(local) and self._repeats(local)
         return _utc_offset(local // HOUR, self.context.zone, int(fold))
+
+
+def _plain_stretches(stamps: Sequence[Stamp], which: Ints) -> list[tuple[int, int]]:
+    """The long stretches of rows whose stamps have a full date, in a sure order, and no zone."""
+    odd = [not stamp.has_year or stamp.zone is not None or stamp.either_order for stamp in stamps]
+    odd_rows = np.flatnonzero(np.array(odd)[which]).tolist() if any(odd) else []
+    bounds = pairwise([-1, *odd_rows, len(which)])
+    return [(before + 1, stop) for before, stop in bounds if stop - before > _FEW_STAMPS]
 
 
 @lru_cache(maxsize=1024)

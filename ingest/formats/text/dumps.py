@@ -54,7 +54,7 @@ _MAX_REMEMBERED = 500  # characters of a line
 
 def is_dump(message: str) -> bool:
     """Whether a line's own words may hold settings."""
-    if _one(message) or _NESTED.match(message):
+    if _one(message) or _nested(message):
         return True
     return len(message) > 80 and _many(message) is not None
 
@@ -64,7 +64,7 @@ def read_nested(message: str, sections: list[tuple[int, str]]) -> Mapping[str, o
 
     The keys of one section line up, so `sections` holds the column and name of each that is open.
     """
-    if not (found := _NESTED.match(message)):
+    if not (found := _nested(message)):
         return None
     column = found.start("keys")
     if found["opens"]:
@@ -103,6 +103,10 @@ def _read_dump(message: str) -> Mapping[str, object]:
         _entries(message[found.end() :], "=" if found[0].endswith("(") else ":") if found else {}
     )
     return entries if len(entries) >= _MIN_ENTRIES else {}
+
+
+def _nested(message: str) -> re.Match[str] | None:
+    return _NESTED.match(message) if "': " in message else None
 
 
 def _many(message: str) -> re.Match[str] | None:

@@ -48,8 +48,9 @@ def _ends_of(text: bytes, letter: bytes, raw: Bytes) -> Ints:
     starts = np.flatnonzero(raw == letter[0]) - text.index(letter)
     starts = starts[(starts >= 0) & (starts <= len(raw) - len(text))]
     for offset, byte in enumerate(text):
-        if len(starts):
-            starts = starts[raw[starts + offset] == byte]
+        if not len(starts):
+            break
+        starts = starts[raw[starts + offset] == byte]
     return starts + len(text)
 
 

@@ -57,6 +57,10 @@ def _tells_more(shape: Shape) -> bool:
 
 
 class BlockSegmenter:
+    # The open segment, and the marks that this read adds to it. They are set once there is a line.
+    segment: SegmentState
+    marks: list[Mark]
+
     def __init__(self, reading: FileRead, block: Block, position: int) -> None:
         self.reading, self.block = reading, block
         self.output = BlockOutput(reading, block, position)
@@ -67,14 +71,6 @@ class BlockSegmenter:
             + reading.state.texts
         )
 
-    @property
-    def segment(self) -> SegmentState:
-        return self.reading.additions[-1].segment
-
-    @property
-    def marks(self) -> list[Mark]:
-        return self.reading.additions[-1].marks
-
     def run(self) -> None:
         block, state, output = self.block, self.reading.state, self.output
         gaps = self._gaps()
@@ -83,7 +79,7 @@ class BlockSegmenter:
         busy = block.where(lambda shape: shape.speaks or shape.wording in state.openings)
         busy[list(gaps)] = True
         if len(started := np.flatnonzero(self.filled | busy)):
-            self.reading.addition(output.position(started[0]))
+            self._enter(output.position(started[0]))
             if busy.any():
                 self._walk(np.flatnonzero(busy), gaps)
             output.hand_over(len(block))
@@ -93,6 +89,10 @@ class BlockSegmenter:
             int(self.texts[-1]),
             bool(block.breaks[-1] == 0),
         )
+
+    def _enter(self, position: int) -> None:
+        addition = self.reading.addition(position)
+        self.segment, self.marks = addition.segment, addition.marks
 
     def _note_openings(self) -> None:
         block = self.block
@@ -166,7 +166,7 @@ class BlockSegmenter:
         """Act on one line. Returns its place if it is a record."""
         place = None
         if not (shape.source and self._is_source(shape)):
-            if shape.wording and self._opens_again(line, shape):
+            if shape.wording in self.reading.state.openings and self._opens_again(line, shape):
                 self._cut(line, announced=True)
             if shape.bar:
                 self._bar(line, shape.bar)
@@ -196,7 +196,7 @@ class BlockSegmenter:
         They do after an error or a long silence, or if they say that a job starts.
         """
         segment = self.segment
-        if shape.wording not in self.reading.state.openings or shape.wording in segment.chatter:
+        if shape.wording in segment.chatter:
             return False
         if self.ordinals[line] <= OPENING_LINES or not segment.tracks.trained:
             return False
@@ -220,9 +220,10 @@ class BlockSegmenter:
         """
         spare = [] if announced else self.segment.spare
         self.output.hand_over(line)
-        self.reading.cut(self.output.position(line))
+        self.reading.cut(position := self.output.position(line))
+        self._enter(position)
         for message in spare:
-            self._settings(dump_marks(message, self.output.position(line)))
+            self._settings(dump_marks(message, position))
 
     def _bar(self, line: int, bar: tuple[Span, Span]) -> None:
         raw, segment = self.block.raw(line), self.segment
