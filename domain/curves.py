@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import ArrayLike, NDArray
 
 from domain.outline import VALUE_FIELDS, Outline
@@ -87,6 +88,9 @@ class Curve:
     def __getitem__(self, rows: slice | NDArray[np.bool_] | Ints) -> Curve:
         return Curve(self.steps[rows], self.values[rows], self.times[rows], self.positions[rows])
 
+    def with_values(self, values: Floats) -> Curve:
+        return Curve(self.steps, values, self.times, self.positions)
+
     def copy(self) -> Curve:
         """One that keeps no larger array in memory."""
         return Curve(
@@ -164,8 +168,7 @@ class Chain:
         return Outline.join(parts).coarsened(buckets)
 
 
-@dataclass(frozen=True, eq=False)
-class Scaled:
+class Scaled(Struct, frozen=True, eq=False):
     """A series in another unit."""
 
     series: Series
@@ -181,7 +184,7 @@ class Scaled:
 
     def read(self, start: int = 0, stop: int | None = None) -> Curve:
         curve = self.series.read(start, stop)
-        return Curve(curve.steps, curve.values * self.factor, curve.times, curve.positions)
+        return curve.with_values(curve.values * self.factor)
 
     def search(self, step: int) -> int:
         return self.series.search(step)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
-from operator import add, attrgetter
+from dataclasses import dataclass
+from operator import add
+
+from msgspec import Struct
+from msgspec.structs import astuple
 
 
-@dataclass(frozen=True)
-class TimeSplit:
+class TimeSplit(Struct, frozen=True):
     """Seconds of wall time.
 
     The parts add up to the whole. An attempt's `down` is the wait before it.
@@ -23,11 +25,11 @@ class TimeSplit:
     unknown: float = 0.0
 
     def __add__(self, other: TimeSplit) -> TimeSplit:
-        return TimeSplit(*map(add, _parts_of(self), _parts_of(other)))
+        return TimeSplit(*map(add, astuple(self), astuple(other)))
 
     @property
     def total(self) -> float:
-        return float(sum(_parts_of(self)))
+        return float(sum(astuple(self)))
 
     @property
     def running(self) -> float:
@@ -35,8 +37,7 @@ class TimeSplit:
         return self.total - self.down
 
 
-PARTS = tuple(field.name for field in fields(TimeSplit))
-_parts_of = attrgetter(*PARTS)
+PARTS = TimeSplit.__struct_fields__
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from msgspec import Struct
+
 from domain.curves import Chain, Series, Span
 from domain.logs import Facts, Line, Mark, SegmentId
 from domain.segments import HEAD_POINTS, lead_series, logging_interval
 
 
-@dataclass(frozen=True)
-class Excerpt:
+class Excerpt(Struct, frozen=True):
     """The lines kept from one segment, with the clock offset applied."""
 
     path: str
@@ -96,6 +97,10 @@ class RunLog:
     def trained(self) -> list[AttemptLog]:
         """The attempts that logged a step."""
         return [attempt for attempt in self.attempts if attempt.first_step is not None]
+
+    def before(self, attempt: AttemptLog) -> Iterator[AttemptLog]:
+        """The attempts before one, the latest first."""
+        return map(self.attempt, range(attempt.number - 1, 0, -1))
 
     def parent(self, attempt: AttemptLog) -> AttemptLog | None:
         """The attempt that one went on from; None for a fresh start."""

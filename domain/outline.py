@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 # Stored with each part's catalog rows, so this layout belongs to the store format.
@@ -36,8 +36,7 @@ def _grid(values: NDArray[np.generic], width: int, fill: float) -> NDArray[np.ge
     return values.reshape(-1, width)
 
 
-@dataclass(frozen=True, eq=False)
-class Outline:
+class Outline(Struct, frozen=True, eq=False):
     """Consecutive buckets; `rows` has the fields of `BUCKET`."""
 
     rows: NDArray[np.void]
@@ -96,11 +95,9 @@ class Outline:
 
     @classmethod
     def join(cls, outlines: Sequence[Outline]) -> Outline:
-        return cls(
-            np.concatenate([outline.rows for outline in outlines])
-            if outlines
-            else np.zeros(0, BUCKET)
-        )
+        # By their bytes: NumPy compares the fields of each with those of the others.
+        joined = bytearray().join(outline.rows.tobytes() for outline in outlines)
+        return cls(np.frombuffer(joined, BUCKET))
 
     def coarsened(self, buckets: int) -> Outline:
         """At most this many buckets, made by joining neighbours."""

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, get_args, get_type_hints
 
+from msgspec import Struct
+
 from domain.curves import EMPTY, Curve, Series
 from domain.logs import Facts, Line, Mark, SegmentHeader, SegmentId, Source
 from domain.metrics import TRAINING_METRICS
@@ -144,8 +146,7 @@ def logging_interval(points: Curve) -> int | None:
     return int(gaps[len(gaps) // 2]) if len(gaps) else None
 
 
-@dataclass(frozen=True)
-class Member:
+class Member(Struct, frozen=True):
     """A segment's share in an attempt.
 
     A file that repeats earlier launches, as a trainer state does, gives only a range.

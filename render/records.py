@@ -11,6 +11,9 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any, TextIO
 
+from msgspec import Struct
+from msgspec.structs import asdict
+
 from analysis.time.stop_costs import reliability_of
 from domain.edits import Note
 from domain.incidents import Incident
@@ -42,6 +45,8 @@ def plain(value: Any) -> Any:
         return [plain(item) for item in value]
     if is_dataclass(value):
         return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, Struct):
+        return plain(asdict(value))
     if isinstance(value, date | time):
         return value.isoformat()
     if isinstance(value, Decimal):

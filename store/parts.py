@@ -8,13 +8,13 @@ import threading
 import zlib
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 from functools import cache
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from domain.curves import EMPTY, Curve
 from domain.errors import StoreError
@@ -31,8 +31,7 @@ class DamagedPart(StoreError):
     """A part is gone, or its bytes are not the ones written."""
 
 
-@dataclass(eq=False, slots=True)
-class Stretch:
+class Stretch(Struct, frozen=True, eq=False):
     """Consecutive points under one logged name."""
 
     source: int
@@ -159,11 +158,12 @@ def _groups(stretches: Sequence[Stretch]) -> Iterator[list[Stretch]]:
     group: list[Stretch] = []
     room = GROUP_ROWS
     for stretch in stretches:
-        while len(stretch.curve) > room:
-            yield [*group, replace(stretch, curve=stretch.curve[:room])] if room else group
-            stretch, group, room = replace(stretch, curve=stretch.curve[room:]), [], GROUP_ROWS
-        group.append(stretch)
-        room -= len(stretch.curve)
+        source, name, rest = stretch.source, stretch.name, stretch.curve
+        while (size := len(rest.steps)) > room:
+            yield [*group, Stretch(source, name, rest[:room])] if room else group
+            rest, group, room = rest[room:], [], GROUP_ROWS
+        group.append(Stretch(source, name, rest))
+        room -= size
     yield group
 
 

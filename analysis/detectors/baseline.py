@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -119,7 +118,7 @@ class Baseline(State):
 
     def move(self, by: float) -> None:
         """Go on at another level with the same noise."""
-        self.calm = replace(self.calm, values=self.calm.values + by)
+        self.calm = self.calm.with_values(self.calm.values + by)
 
     def before(self, points: Curve, index: int, count: int) -> Curve:
         """The last `count` points up to and including one of the new ones."""

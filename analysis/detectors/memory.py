@@ -64,14 +64,14 @@ class MemoryScan(Scan):
             self.open = self.open and replace(self.open, end=int(taken.steps[-1]))
             if self.filled == self.width:
                 self.peaks = Curve.join(
-                    [self.peaks, replace(newest(taken, 1), values=np.array([self.peak]))]
+                    [self.peaks, newest(taken, 1).with_values(np.array([self.peak]))]
                 )
                 self.peak, self.filled = -np.inf, 0
                 if len(self.peaks) > BLOCKS:  # the first block holds the start-up
                     self._judge(self.peaks[-BLOCKS:], context, ended)
                 if len(self.peaks) == 4 * BLOCKS:
-                    self.peaks = replace(
-                        self.peaks[1::2], values=self.peaks.values.reshape(-1, 2).max(axis=1)
+                    self.peaks = self.peaks[1::2].with_values(
+                        self.peaks.values.reshape(-1, 2).max(axis=1)
                     )
                     self.width *= 2
         return ended

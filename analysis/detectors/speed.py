@@ -39,7 +39,7 @@ def paces(points: Curve, metric: str) -> Curve:
     else:
         values = points.values if metric == "step_time" else 1 / points.values
     usable = (values > 0) & (values < np.inf)
-    found = Curve(points.steps, values, points.times, points.positions)
+    found = points.with_values(values)
     return found if np.count_nonzero(usable) == len(usable) else found[usable]
 
 

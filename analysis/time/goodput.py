@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace as amend
 
+from analysis.detectors.arrays import indices
 from analysis.endings.final_errors import end_of, timed_to_the_end
 from analysis.time.pauses import Stretch, stretch_of
 from analysis.time.readings import EVALUATING, SAVING, Pauses, Readings
@@ -29,7 +30,7 @@ def split_time(
     down, readings = _wait_before(log, attempt), readings or Readings()
     if (stretch := stretch_of(attempt, readings)) is None:
         split = _without_step_times(attempt)
-        return None if split is None else replace(split, down=down)
+        return None if split is None else amend(split, down=down)
     # The steps up to the first record were taken before it was printed, in what otherwise looks
     # like start-up or downtime.
     head = max(0.0, stretch.first_time - attempt.started) if attempt.started is not None else 0.0
@@ -48,14 +49,7 @@ def split_time(
 
 
 def _wait_before(log: RunLog, attempt: AttemptLog) -> float:
-    before = next(
-        (
-            other
-            for other in reversed(log.attempts[: attempt.number - 1])
-            if other.ended is not None
-        ),
-        None,
-    )
+    before = next((other for other in log.before(attempt) if other.ended is not None), None)
     if before is None or attempt.started is None or not (before.wall_clock and attempt.wall_clock):
         return 0.0
     # An attempt in between that trained with no clock was not downtime.
@@ -95,11 +89,12 @@ def _tail(attempt: AttemptLog, stretch: Stretch, pauses: Pauses, exit: Exit) -> 
     """From the last record to the attempt's end."""
     end = attempt.ended if exit.ending is None else end_of(attempt)
     left = 0.0 if end is None else max(0.0, end - stretch.last_time)
-    pauses = pauses[pauses.steps >= stretch.last_step]
-    saving = min(left, float(pauses.seconds[pauses.kinds == SAVING].sum()))
-    evaluating = min(left - saving, float(pauses.seconds[pauses.kinds == EVALUATING].sum()))
+    last = indices(pauses.steps >= stretch.last_step).tolist()
+    kinds = [(int(pauses.kinds[at]), float(pauses.seconds[at])) for at in last]
+    saving = min(left, sum((took for kind, took in kinds if kind == SAVING), 0.0))
+    evaluating = min(left - saving, sum((took for kind, took in kinds if kind == EVALUATING), 0.0))
     split, left = TimeSplit(saving=saving, evaluating=evaluating), left - saving - evaluating
-    untimed = pauses.kinds[pauses.seconds == 0].tolist()
+    untimed = [kind for kind, took in kinds if took == 0]
     if exit.ending == "finished" or (exit.ending is None and untimed):
         return split + TimeSplit(
             **{"saving" if SAVING in untimed else "evaluating" if untimed else "unknown": left}

@@ -7,7 +7,7 @@ from statistics import median
 
 import numpy as np
 
-from analysis.detectors.arrays import moves, windows
+from analysis.detectors.arrays import indices, moves, windows
 from analysis.time.readings import EVALUATING, SAVING, Pauses, Readings
 from domain.curves import Floats, Ints
 from domain.goodput import TimeSplit
@@ -66,29 +66,32 @@ def _measure(
     slots = _slots(pauses.steps, steps, lengths / counts)
     clean = lengths >= 0
     clean[slots] = False
-    pace = _pace(np.maximum(lengths, 0) / counts, clean)
+    forward, any_clean = np.maximum(lengths, 0), bool(np.count_nonzero(clean))
+    pace = _pace(forward / counts, indices(clean) if any_clean else np.arange(len(counts)))
     usual = pace * counts
-    lengths = np.where(lengths < -1, usual, np.maximum(lengths, 0))  # the clock was set back
+    lengths = np.where(lengths < -1, usual, forward)  # the clock was set back
     delay = np.maximum(lengths - usual, 0)
     # A save in the background is logged with a duration that delays nothing. Only intervals with no
     # pause can show that.
-    room = np.minimum(lengths, delay + JITTER * usual) if clean.any() else lengths
+    room = np.minimum(lengths, delay + JITTER * usual) if any_clean else lengths
     saving, evaluating = _paused(pauses, slots, delay, room)
-    stalled = np.maximum(delay - saving - evaluating, 0)
-    stalled[(stalled < STALL_SECONDS) | (stalled < (STALL_FACTOR - 1) * usual)] = 0
+    stalled = delay - saving - evaluating
+    stalled[stalled < np.fmax((STALL_FACTOR - 1) * usual, STALL_SECONDS)] = 0
     work = np.maximum(lengths - saving - evaluating - stalled, 0)
     limit = (
         -1 if not attempt.kept else steps[-1] if attempt.kept_until is None else attempt.kept_until
     )
     kept = float(work @ np.minimum(np.maximum((limit - steps[:-1]) / counts, 0), 1))
+    # A table of numbers cannot tell a stall from a save or a restart that it does not mention.
+    hanging, unknown = (float(stalled.sum()), 0.0) if attempt.marks else (0.0, float(stalled.sum()))
     split = TimeSplit(
         kept,
         max(0.0, float(work.sum()) - kept),
         saving=float(saving.sum()),
         evaluating=float(evaluating.sum()),
+        hanging=hanging,
+        unknown=unknown,
     )
-    # A table of numbers cannot tell a stall from a save or a restart that it does not mention.
-    split += TimeSplit(**{"hanging" if attempt.marks else "unknown": float(stalled.sum())})
     return Stretch(split, *ends, float(pace[0]), float(pace[-1]), max(1.0, interval))
 
 
@@ -97,40 +100,49 @@ def _slots(paused: Ints, steps: Ints, paces: Floats) -> Ints:
 
     Some loops print a step's record after its pause, and some before.
     """
-    after = np.searchsorted(steps, paused, side="right") - 1
+    after = steps.searchsorted(paused, "right") - 1
     on_record = (steps[after] == paused) & (after > 0)
-    if on_record.any() and paces[after[on_record] - 1].sum() > paces[after[on_record]].sum():
+    if len(at := after[on_record]) and paces[at - 1].sum() > paces[at].sum():
         return after - on_record
     return after
 
 
-def _pace(paces: Floats, clean: np.typing.NDArray[np.bool_]) -> Floats:
-    """Seconds a step around each interval, judged by those with no pause."""
-    where = np.flatnonzero(clean) if clean.any() else np.arange(len(paces))
+def _pace(paces: Floats, where: Ints) -> Floats:
+    """Seconds a step around each interval, judged by some of them."""
     if len(where) <= WINDOW:
         return np.full(len(paces), np.sort(paces[where])[(len(where) - 1) // 2])
-    medians = np.partition(windows(paces[where], WINDOW, 0)[WINDOW:], WINDOW // 2)[:, WINDOW // 2]
+    ranked = windows(paces[where], WINDOW, 0)[WINDOW:].copy()
+    ranked.sort()
+    medians = ranked[:, WINDOW // 2]
     return np.interp(np.arange(len(paces)), where[WINDOW // 2 : -(WINDOW // 2)], medians)
 
 
 def _paused(pauses: Pauses, slots: Ints, delay: Floats, room: Floats) -> tuple[Floats, Floats]:
     """Seconds of saving and of evaluation in each interval: as logged, or else their delay."""
     logged, untimed = np.zeros((2, len(delay))), np.zeros((2, len(delay)))
-    if not len(slots):
-        return logged[SAVING], logged[EVALUATING]
-    np.add.at(logged, (pauses.kinds, slots), pauses.seconds)
-    np.add.at(untimed, (pauses.kinds, slots), (pauses.seconds == 0).astype(float))
-    logged *= np.minimum(1, room / np.maximum(logged.sum(0), 1e-9))
-    left = np.maximum(delay - logged.sum(0), 0)
-    # Where both fall in one interval, each is taken to have lasted as long as it does alone.
-    alone = [left[(untimed[kind] > 0) & (untimed[1 - kind] == 0)] for kind in (SAVING, EVALUATING)]
-    both = left[untimed.all(0)]
-    usual = [median(own.tolist()) if len(own) else np.nan for own in alone]
-    if len(both):
+    timed = np.count_nonzero(pauses.seconds)
+    if timed:
+        np.add.at(logged, (pauses.kinds, slots), pauses.seconds)
+        logged *= np.minimum(1, room / np.maximum(logged.sum(0), 1e-9))
+    if timed < len(slots):
+        np.add.at(untimed, (pauses.kinds, slots), (pauses.seconds == 0).astype(float))
+        left = np.maximum(delay - logged.sum(0), 0) if timed else delay
+        logged += _shared_out(left, untimed)
+    return logged[SAVING], logged[EVALUATING]
+
+
+def _shared_out(delay: Floats, untimed: Floats) -> Floats:
+    """Each interval's delay, given to its pauses. `untimed` counts those, in a row for each kind.
+
+    Where both kinds fall in one interval, each is taken to have lasted as long as it does alone.
+    """
+    saves, evaluations = untimed > 0
+    alone = delay[saves > evaluations].tolist(), delay[evaluations > saves].tolist()
+    usual = [median(own) if own else np.nan for own in alone]
+    if both := delay[saves & evaluations].tolist():
         usual = [
-            own if own >= 0 else max(0, median(both.tolist()) - other)
+            own if own >= 0 else max(0, median(both) - other)
             for own, other in zip(usual, usual[::-1], strict=True)
         ]
-    weights = untimed * (np.fmax(usual, 0)[:, None] + 1e-6)
-    seconds = logged + left * weights / np.maximum(weights.sum(0), 1e-12)
-    return seconds[SAVING], seconds[EVALUATING]
+    weights = untimed * [[(own if own > 0 else 0) + 1e-6] for own in usual]
+    return np.divide(delay * weights, np.maximum(weights[SAVING] + weights[EVALUATING], 1e-12))

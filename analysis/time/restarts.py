@@ -31,10 +31,9 @@ def restart_of(log: RunLog, attempt: AttemptLog) -> Restart | None:
     """None for the first attempt."""
     if attempt.number == 1:
         return None
-    earlier = log.attempts[: attempt.number - 1][::-1]
-    before = earlier[0]
-    facts = list(_fact_changes(earlier, attempt))
-    changes = (*facts, *_host_changes(earlier, attempt), *_setting_changes(earlier, attempt, facts))
+    before = log.attempt(attempt.number - 1)
+    facts = list(_fact_changes(log, attempt))
+    changes = (*facts, *_host_changes(log, attempt), *_setting_changes(log, attempt, facts))
     down = None
     if (
         (ended := end_of(before)) is not None
@@ -50,9 +49,7 @@ def _lost_steps(log: RunLog, attempt: AttemptLog) -> int | None:
     """The steps that stood before this launch and that it does not build on."""
     if attempt.first_step is None:
         return None
-    head = next(
-        (a for a in reversed(log.attempts[: attempt.number - 1]) if a.last_step is not None), None
-    )
+    head = next((other for other in log.before(attempt) if other.last_step is not None), None)
     if head is None or head.last_step is None:
         return 0
     return max(0, head.last_step - (attempt.resume_step or 0))
@@ -62,22 +59,24 @@ def _text(value: object) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 
-def _fact_changes(earlier: Sequence[AttemptLog], attempt: AttemptLog) -> Iterator[Change]:
+def _fact_changes(log: RunLog, attempt: AttemptLog) -> Iterator[Change]:
     """Against the last launch that gave each fact, since one that died early printed little."""
     for field, title in FACTS:
         if (now := getattr(attempt.facts, field)) is None:
             continue
-        told = (getattr(other.facts, field) for other in earlier)
+        told = (getattr(other.facts, field) for other in log.before(attempt))
         was = next((value for value in told if value is not None), None)
         if was is not None and now != was:
             yield Change(title, _text(was), _text(now))
 
 
-def _host_changes(earlier: Sequence[AttemptLog], attempt: AttemptLog) -> Iterator[Change]:
+def _host_changes(log: RunLog, attempt: AttemptLog) -> Iterator[Change]:
     """The hosts that left, and those that came."""
     if not (now := set(attempt.facts.hosts)):
         return
-    was = next((set(other.facts.hosts) for other in earlier if other.facts.hosts), set())
+    was = next(
+        (set(other.facts.hosts) for other in log.before(attempt) if other.facts.hosts), set()
+    )
     if was and was != now:
         yield Change("hosts", _names(was - now), _names(now - was))
 
@@ -87,13 +86,12 @@ def _names(hosts: set[str]) -> str | None:
     return ", ".join(sorted(hosts)[:MOST_HOSTS]) + more if hosts else None
 
 
-def _setting_changes(
-    earlier: Sequence[AttemptLog], attempt: AttemptLog, facts: Sequence[Change]
-) -> Iterator[Change]:
+def _setting_changes(log: RunLog, attempt: AttemptLog, facts: Sequence[Change]) -> Iterator[Change]:
     if not (now := attempt.settings()):
         return
     before, was = next(
-        ((other, settings) for other in earlier if (settings := other.settings())), (attempt, now)
+        ((other, settings) for other in log.before(attempt) if (settings := other.settings())),
+        (attempt, now),
     )
     # A dump that was cut short, or a script's preamble that only one launch had, lacks keys that
     # nobody removed.

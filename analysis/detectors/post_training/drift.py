@@ -159,7 +159,7 @@ class KlScan(_DriftScan):
     kind, verb, rises = "kl_blowup", "KL from the reference rose", True
 
     def usable(self, points: Curve) -> Curve:
-        return replace(points, values=np.where(points.values < HUGE, points.values, HUGE))
+        return points.with_values(np.where(points.values < HUGE, points.values, HUGE))
 
     def suspect(self, values: Floats, records: Floats) -> Flags:
         held = rolling(values, HELD, np.minimum)

@@ -66,13 +66,13 @@ class SignalScan(ReviewScan):
             return points
         values = points.values
         if self.metric == "grad_norm":
-            return replace(points, values=(values == 0).astype(float))
+            return points.with_values((values == 0).astype(float))
         if not len(points):
             return points
         before = np.concatenate([values[:1] if self.reward is None else [self.reward], values[:-1]])
         self.reward = float(values[-1])
         is_round = np.abs(values - values.round(1)) < 1e-6
-        return replace(points, values=((values == before) & is_round).astype(float))
+        return points.with_values(((values == before) & is_round).astype(float))
 
     def suspect(self, values: Floats, records: Floats) -> Flags:
         rule = self.rule

@@ -80,4 +80,4 @@ def _ratios(slowest: Curve, context: Context) -> Curve:
         return slowest
     fastest = context.between(FASTEST, int(slowest.steps[0]), int(slowest.steps[-1]))
     _, mine, theirs = np.intersect1d(slowest.steps, fastest.steps, return_indices=True)
-    return finite(replace(slowest[mine], values=slowest.values[mine] / fastest.values[theirs]))
+    return finite(slowest[mine].with_values(slowest.values[mine] / fastest.values[theirs]))
