@@ -1,8 +1,10 @@
 """The console script."""
 
+import atexit
 import gc
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 # A wheel keeps the project's folders under this one, so that site-packages gains a single name.
@@ -17,6 +19,15 @@ def _collect_sooner(*_: object) -> None:
     gc.set_threshold(_LATER_COLLECTIONS, 50)
 
 
+def _leave(statuses: list[int]) -> None:
+    """End the process without freeing each object and module, which takes up to 60 ms."""
+    with suppress(OSError, ValueError):  # Python's own exit reports what cannot be written
+        sys.stdout.flush()
+        sys.stderr.flush()
+        for status in statuses:
+            os._exit(status)
+
+
 def main() -> None:
     # Nothing here multiplies matrices, and NumPy would start a thread for each core of a shared
     # login node.
@@ -24,9 +35,11 @@ def main() -> None:
         os.environ.setdefault(name, "1")
     gc.set_threshold(_FIRST_COLLECTION)
     gc.callbacks.append(_collect_sooner)
+    # Registered first, so that it runs last: after the threads have ended and libraries tidied up.
+    statuses: list[int] = []
+    atexit.register(_leave, statuses)
     sys.path.insert(0, str(APP_FOLDER))
     from runsitter.cli import run
 
-    status = run(sys.argv[1:])
-    gc.freeze()  # or the exit would search every object for cycles
-    sys.exit(status)
+    statuses.append(run(sys.argv[1:]))
+    sys.exit(statuses[0])

@@ -77,7 +77,6 @@ def _roots(config: Config, paths: Sequence[str]) -> list[Root]:
 
 def _read_once(client: StoreClient, paths: Sequence[str]) -> tuple[list[Run], list[Problem]]:
     """The runs and the problems under these paths."""
-    from monitor.lookout import look_once
     from monitor.loop import Monitor
 
     start_logging()
@@ -88,6 +87,8 @@ def _read_once(client: StoreClient, paths: Sequence[str]) -> tuple[list[Run], li
         progress_bar() as progress,
     ):
         monitor.read_all(progress=progress)
+        from monitor.lookout import look_once  # only now, so that reading begins sooner
+
         look_once(client, monitor.findings(time.time())[0], time.time())
         runs, problems = monitor.findings(time.time())
         return runs, problems if runs or problems else _passed_over(client, monitor.watched)
