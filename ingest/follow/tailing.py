@@ -320,7 +320,10 @@ class Tailing:
             return None
         kind = tail.reader.kind or ("binary" if b"\0" in piece.data[:WINDOW] else "text")
         more_than = partial(self._has_other_work, tail)
-        if (worker := self.workers.free(kind, more_than, is_last=piece.at_end)) is None:
+        large = kind == "binary" and tail.size > FIRST_SLICE
+        dense = large and not reading.context.path.endswith(".wandb")
+        worker = self.workers.free(kind, more_than, is_last=piece.at_end, dense=dense)
+        if worker is None:
             return None
         few = tail.siblings is not None and len(tail.siblings) < FEW_SIBLINGS
         neighbours = Neighbours(LOCAL, tail.reader.source.path, tail.siblings if few else None)

@@ -60,10 +60,10 @@ def _unpack(data: bytes) -> Any:
 
 
 class Worker:
-    """The worker for binary formats is a thread.
+    """The worker for large event files is a thread.
 
     NumPy decodes them outside the interpreter's lock, and sending their points back from another
-    process would take as long again.
+    process would take as long again. It also takes any binary slice that no process has room for.
     """
 
     def __init__(self) -> None:
@@ -167,17 +167,26 @@ class Workers:
                 self._processes.append(_Process(start))
 
     def free(
-        self, kind: str, more_than: Callable[[int], bool], *, is_last: bool = True
+        self,
+        kind: str,
+        more_than: Callable[[int], bool],
+        *,
+        is_last: bool = True,
+        dense: bool = False,
     ) -> Worker | None:
         """A worker with room for a slice of a kind of format.
 
         `more_than` tells whether this process has more than so many bytes to get on with meanwhile.
-        Only a file's last slice joins a long queue, since each waits for the one before.
+        Only a file's last slice joins a long queue, since each waits for the one before. A `dense`
+        slice is mostly points, which NumPy decodes.
         """
         if kind == "database" or not more_than(0):
             return None
-        if kind == "binary":
-            return None if self._thread.jobs else self._thread
+        if not dense and (process := self._free_process(more_than, is_last)):
+            return process
+        return self._thread if kind == "binary" and not self._thread.jobs else None
+
+    def _free_process(self, more_than: Callable[[int], bool], is_last: bool) -> Worker | None:
         if not self._wanted and more_than(WORTH_STARTING):
             self._wanted = True
             self._start(_spawn)

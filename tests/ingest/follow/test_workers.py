@@ -79,6 +79,17 @@ def test_a_worker_is_not_given_the_last_work_that_there_is(monkeypatch):
     assert pool.free("text", lambda size: size < 1_000_000) is None
 
 
+def test_a_binary_slice_goes_to_a_process_unless_it_is_dense_or_none_has_room(monkeypatch):
+    pool, worker = workers.Workers(), workers.Worker()
+    worker.ready = True
+    monkeypatch.setattr(forks, "cores", lambda: 2)
+    pool._processes.append(worker)
+    assert pool.free("binary", lambda size: True) is worker
+    assert pool.free("binary", lambda size: True, dense=True) is pool._thread
+    worker.jobs, worker.queued = 9, workers.MOST_QUEUED
+    assert pool.free("binary", lambda size: True) is pool._thread
+
+
 def test_a_slice_that_others_wait_for_joins_no_long_queue(monkeypatch):
     pool, worker = workers.Workers(), workers.Worker()
     worker.ready, worker.jobs, worker.queued = True, 9, 900_000
