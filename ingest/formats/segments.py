@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise
 
@@ -190,7 +189,8 @@ class Segmenter(Struct):
                 first = trained[0]
                 lane.by_epoch[name] = bool(curve.steps[first] + 1 <= reached[first] * _EPOCH_SHARE)
             if lane.by_epoch[name]:
-                curves[name] = replace(curve, steps=np.maximum(curve.steps, reached))
+                steps = np.maximum(curve.steps, reached)
+                curves[name] = Curve(steps, curve.values, curve.times, curve.positions)
 
     def _opening(self, lane: Lane) -> list[Mark]:
         is_first = lane.segments == 1 and len(self.lanes) == 1
