@@ -23,7 +23,7 @@ MarkKind = Literal[
     "save",
     "delete",  # the checkpoint of `step` was removed
     "eval",  # an evaluation ran at `step`, for `seconds` if printed
-    # The job says that training reached its end; with `key` "exit", only that it exited cleanly.
+    # The job says that training reached its end; with `CLEAN_EXIT`, only that it exited cleanly.
     "finish",
     "exit",  # the process ended; `text` is its exit status
     "setting",  # one config entry, `key` and `text`, with secrets masked
@@ -31,6 +31,7 @@ MarkKind = Literal[
     "rank_host",  # the rank `key` runs on the host `text`
     "gap",  # bytes that could not be read; `text` says why
 ]
+CLEAN_EXIT = "exit"  # the key of such a finish mark
 
 
 class Mark(Struct, frozen=True, gc=False):

@@ -200,6 +200,10 @@ def _finish(
     )
     if why is None:
         return None
+    # A tracker may record a clean exit after a crash or Ctrl-C too.
+    unproven = why.rule == "clean_exit" and not attempt.facts.total_steps
+    if unproven and (ending == "cancelled" or _shows_failure(excerpts, decider)):
+        return None
     closing = closing_mark(marks, attempt.last_step)
     if closing is None or why.rule == "last_step":
         why = replace(why, evidence=_whole_file(attempt, f"step {attempt.last_step}"))

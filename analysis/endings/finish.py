@@ -6,9 +6,8 @@ from collections.abc import Sequence
 
 from domain.evidence import Reason
 from domain.history import AttemptLog
-from domain.logs import Mark
+from domain.logs import CLEAN_EXIT, Mark
 
-CLEAN_EXIT = "exit"  # the key of a finish mark that only says that a process exited with status 0
 NEAR_END = 0.95  # of the total: the last few steps may not be logged
 OVERSHOOT = 1.02  # of the total: an epoch may end, or an inferred step be off, a little past it
 REFRAIN = 3  # a "closing" line that comes at this many steps is part of every record

@@ -91,6 +91,10 @@ def _rivals(a: Segment, b: Segment, reason: Claim, *, only_cumulative: bool) -> 
         return (only_cumulative or not beside) and not agree(a, b, at_end=True)
     if {a.id, b.id} == {pointer.segment for pointer in reason.pointers}:
         return False
+    # A job with one seed prints the same losses at every launch.
+    mine, theirs = a.record_period, b.record_period
+    if mine and theirs and overlap(mine, theirs) < -LAG_SECONDS and start_together(a, b):
+        return True
     ranks_or_parts = beside and where(a).stem == where(b).stem
     return not (ranks_or_parts or written_twice(a, b))
 

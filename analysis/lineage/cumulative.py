@@ -36,15 +36,28 @@ def goes_on_through(segment: Segment, launch: Launch) -> bool:
     return reaches and any(agree(segment, x, at_end=False, points=OPENING_POINTS) for x in others)
 
 
+def _also_logs(segment: Segment, holder: Launch, launch: Launch) -> bool:
+    """The same for a second log of one format, where the holder's first shows where it stopped."""
+    if len(holder.curves) < 2 or not launch.curves or launch.detached or segment.source.cumulative:
+        return False
+    covers = segment.first_step < launch.first_step and launch.last_step <= segment.last_step
+    stopped = any(own.last_step < launch.first_step for own in holder.curves)
+    return covers and stopped and agree(segment, launch.main, at_end=True)
+
+
 def share_out(launches: Sequence[Launch]) -> None:
     """Give each of a run's launches, in order, its own range of such files."""
     holders: dict[str | None, dict[Segment, Launch]] = defaultdict(dict)  # by format
     for launch in launches:
         own = list(launch.curves)
-        others = [held for format_, held in holders.items() if format_ != launch.main.source.format]
-        for held in others:
+        for format_, held in holders.items():
+            alike = format_ == launch.main.source.format
             for segment, holder in held.items():
-                if goes_on_through(segment, launch):
+                if (
+                    _also_logs(segment, holder, launch)
+                    if alike
+                    else goes_on_through(segment, launch)
+                ):
                     holder.until[segment.id] = _opening(launch) - 1
                     launch.since[segment.id] = _opening(launch)
                     launch.segments.append(segment)
@@ -93,7 +106,8 @@ def _trim(launches: Sequence[Launch]) -> Iterator[Link[Launch]]:
         # A copy loses the files' dates, but a history is older than one that extends it.
         earlier = [x for x in by_date[:index] if not _extends(history[x], own)]
         earlier += [x for x in by_date[index:] if _extends(own, history[x])]
-        cuts = {x: parting(history[x], own) for x in earlier if _open_equally(history[x], own)}
+        alike = (x for x in earlier if _open_equally(history[x], own))
+        cuts = {x: cut for x in alike if (cut := parting(history[x], own))}
         if cuts:
             parent = max(cuts, key=cuts.__getitem__)
             launch.since.update((state.id, cuts[parent]) for state in _states(launch))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from analysis.lineage.features import LAG_SECONDS, OPENINGS, is_text, overlap, spacing, whole_zones
 from analysis.lineage.paths import shared_depth, where
-from analysis.lineage.save_folders import declared_folder
+from analysis.lineage.save_folders import declared_folder, differ, save_folders
 from domain.curves import EMPTY, Curve, Floats, Series, between
 from domain.segments import HEAD_POINTS, Segment
 
@@ -144,7 +144,7 @@ def _one_is_trackers_copy(a: Segment, b: Segment) -> bool:
 def _own_logs(a: Segment, b: Segment) -> bool:
     """For two files of one format: whether each is a job's own, however alike their records."""
     mine, theirs = declared_folder(a), declared_folder(b)
-    if mine and theirs and mine.key != theirs.key:
+    if (mine and theirs and mine.key != theirs.key) or differ(save_folders([a]), save_folders([b])):
         return True
     if a.period:
         return False
@@ -200,7 +200,7 @@ def written_twice(a: Segment, b: Segment) -> bool:
 
 
 def distance(a: Segment, b: Segment) -> tuple[float, ...]:
-    """A sort key for look-alikes: the nearest folders first, and then the closest last values.
+    """A sort key for look-alikes: the nearest folders, then the closest last values and steps.
 
     Of cumulative files the oldest come first, so that those from before a rollback stay with the
     launch that saved them.
@@ -211,22 +211,39 @@ def distance(a: Segment, b: Segment) -> tuple[float, ...]:
         with np.errstate(all="ignore"):
             gaps = np.nan_to_num(np.abs(mine.values - theirs.values))
             mismatch = float(gaps.mean()) if len(gaps) else PRINTED
+        if len(mine) and _only_rounded(mine.values, theirs.values):
+            mismatch = 0.0
     written = max((s.source.modified or 0) * s.source.cumulative for s in (a, b))
-    return -shared_depth(where(a).launch_folder, where(b).launch_folder), mismatch, written
+    depth = shared_depth(where(a).launch_folder, where(b).launch_folder)
+    return -depth, mismatch, written, abs(a.last_step - b.last_step)
 
 
-def parting(a: Segment, b: Segment) -> int:
-    """The first step at which `b` differs from `a` or goes beyond it, for two that open alike."""
-    mine, theirs = a.lead, b.lead
-    low, high = 0, min(len(mine), len(theirs) - 1)
+def parting(a: Segment, b: Segment) -> int | None:
+    """The first step at which `b` differs from `a` or goes beyond it, if it repeats `a` till then.
+
+    None where it repeats only the first few records, as another training with one seed does.
+    """
+    # The gradient norm is stored with more digits than the loss.
+    pairs = [(a.lead, b.lead)]
+    if "grad_norm" in a.series and "grad_norm" in b.series:
+        pairs.append((a.series["grad_norm"], b.series["grad_norm"]))
+    shared = min(_shared_length(mine, theirs) for mine, theirs in pairs)
+    if shared < min(CONVINCING_POINTS, *(len(mine) for mine, _ in pairs)):
+        return None
+    return int(b.lead.read(min(shared, len(b.lead) - 1), shared + 1).steps[0])
+
+
+def _shared_length(a: Series, b: Series) -> int:
+    """How many values two series open with alike, if they never meet again once they part."""
+    low, high = 0, min(len(a), len(b))
     while low < high:
         middle = (low + high) // 2
-        here, there = mine.read(middle, middle + 1), theirs.read(middle, middle + 1)
+        here, there = a.read(middle, middle + 1), b.read(middle, middle + 1)
         if np.array_equal(here.values, there.values, equal_nan=True):
             low = middle + 1
         else:
             high = middle
-    return int(theirs.read(low, low + 1).steps[0])
+    return low
 
 
 def _fingerprint(segment: Segment) -> Fingerprint:

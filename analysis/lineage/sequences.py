@@ -19,7 +19,7 @@ from analysis.lineage.features import (
     other_setting,
 )
 from analysis.lineage.ordering import in_order
-from analysis.lineage.paths import where
+from analysis.lineage.paths import family_of, where
 from analysis.lineage.save_folders import Folder, declared_folder, differ
 
 SMOKE_TEST_RECORDS = 10  # a launch that ends sooner and saves nothing was a trial of the next
@@ -164,7 +164,8 @@ def _predecessor(trained: Sequence[Launch], launch: Launch) -> Launch:
 
 def _declared(launch: Launch) -> list[tuple[Folder, str]]:
     """Each save folder that its files name, with the family of the file that names it."""
-    named = ((declared_folder(s), where(s).family) for s in launch.segments)
+    paths = ((segment, where(segment)) for segment in launch.segments)
+    named = ((declared_folder(s), "" if path.tracker_folder else path.family) for s, path in paths)
     return list({(f.key, family): (f, family) for f, family in named if f}.values())
 
 
@@ -219,11 +220,25 @@ def _named_chain(
             return None
         # A tracker's folder stands for a run of its own, so there a new id weighs as much.
         outweighed = claims[later].strength != "stated" or later.path.tracker_folder
-        if outweighed and (why := _stated_difference(earlier, later)):
+        relaunch = _one_experiment(earlier, later)
+        if outweighed and not relaunch and (why := _stated_difference(earlier, later)):
             return why
         return _other_history(earlier, later)
 
     return _chain(in_order(list(claims)), reason, breaks)
+
+
+def _one_experiment(earlier: Launch, later: Launch) -> bool:
+    """Whether their save folder names an experiment, and no name or model tells them apart.
+
+    A tracker makes up an id for every launch, and a relaunch often changes the rate or the batch.
+    """
+    # The configs that nanoGPT ships with save to folders such as out-shakespeare.
+    chosen = (f for f in later.save_folders if f.name and not f.name.startswith(("out-", "out_")))
+    if not (later.framework and any(chosen)):
+        return False
+    names = {family_of(x.facts.run_name) for x in (earlier, later) if x.facts.run_name}
+    return len(names) < 2 and len({earlier.facts.model, later.facts.model} - {None}) < 2
 
 
 def _stated_difference(earlier: Launch, later: Launch) -> Claim | None:

@@ -19,7 +19,7 @@ import numpy as np
 
 from domain.curves import Curve
 from domain.errors import LogError
-from domain.logs import Mark
+from domain.logs import CLEAN_EXIT, Mark
 from ingest.formats.base import Context, Format, NewRows, Parsed, Rewritten
 from ingest.formats.cells import epoch_seconds
 from ingest.formats.datasets import NotALog
@@ -196,7 +196,7 @@ class _Parser:
             end = self._state.last[0] if self._state.last else start
             time = now.ended and now.ended / 1000
             if now.status == "FINISHED":
-                marks.append(Mark(end, "finish", time=time))
+                marks.append(Mark(end, "finish", time=time, key=CLEAN_EXIT))
             elif now.status in _EXIT_STATUS:
                 marks.append(Mark(end, "exit", time=time, text=_EXIT_STATUS[now.status]))
         return marks

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from domain.logs import Line, Mark
+from domain.logs import CLEAN_EXIT, Line, Mark
 from ingest.formats.base import Context, Format, Parsed
 from ingest.formats.json_lines import parse_json
 from ingest.formats.protobuf import FIXED64, VARINT, Malformed, Message
@@ -161,8 +161,8 @@ class _Parser:
         if goes_on:  # one of several writers has left
             return
         found.marks.append(Mark(position, "exit", text=str(code)))
-        if code == 0:
-            found.rows.append((position, {"event": "finish"}))
+        if code == 0:  # as also when a notebook closes the run after Ctrl-C
+            found.marks.append(Mark(position, "finish", key=CLEAN_EXIT))
 
 
 def _shown(line: str) -> str:

@@ -10,8 +10,10 @@ _ESCAPE = re.compile(ESCAPE)
 _ESCAPE_BETWEEN_DIGITS = re.compile(rf"(?<=\d)(?:{ESCAPE}){{1,8}}(?=\d)")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\xa0\u2007\u200b\u202f\ufeff]")
 
-# By Docker or Kubernetes.
-_COLLECTED = re.compile(r"\d+-\d+-\d+T\d+:\d+:[\d.]+(?:Z|[+-]\d+:\d+) (?:std(?:out|err) [FP] )?")
+_COLLECTED = re.compile(
+    r"\d+-\d+-\d+T\d+:\d+:[\d.]+(?:Z|[+-]\d+:\d+) (?:std(?:out|err) [FP] )?"  # Docker, Kubernetes
+    r"|\d+\.\d+s[ \t]\d+[ \t]"  # Kaggle
+)
 _LABEL = re.compile(
     r"""(?:
       [ ]{0,6}\d{1,6}:(?:[ ]|$|(?=\[))                      # srun --label
@@ -75,7 +77,8 @@ def plain(raw: bytes) -> str:
 def prefix_length(text: str) -> int:
     """How many of a line's first characters a launcher or a log collector put there."""
     end = 0
-    for pattern in (_LABEL, _COLLECTED, _LABEL) if "T" in text[:250] else (_LABEL,):
+    collected = "T" in text[:250] or text[:1].isdigit()
+    for pattern in (_LABEL, _COLLECTED, _LABEL) if collected else (_LABEL,):
         end = found.end() if (found := pattern.match(text, end)) else end
     return end
 

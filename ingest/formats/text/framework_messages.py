@@ -451,6 +451,15 @@ FRAMEWORK_MESSAGES = (
         M("died", "timeout has been reached", r"Timeout has been reached, stopping training"),
     ),
     *_rows(
+        "mlx-lm",
+        M(
+            "banner",
+            "starting training...",
+            r"^Starting training\.\.\., iters: (?P<total_steps>\d+)",
+            stage=TRAINING,
+        ),
+    ),
+    *_rows(
         "mmengine",
         M("banner", "system environment:", r"^System environment:", stage=JOINED),
         M("resume", "resumed epoch", rf"resumed epoch:? \d+, iter:? {STEP}"),

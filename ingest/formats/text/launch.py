@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from domain.logs import Mark, MarkKind
+from domain.logs import CLEAN_EXIT, Mark, MarkKind
 from ingest.formats.text.facts import count, facts_in
 from ingest.formats.text.message_pattern import JOINED, LAUNCHER, LOADED, MessagePattern
 from ingest.formats.text.saves import checkpoint_in, is_one_part, save_folder
@@ -180,7 +180,7 @@ class LaunchState(Struct, array_like=True):
         self.over, self.finished = True, message.action == "finish"
         marks = self.moved_on(said.position, said.time, ended=True)
         if message.action == "exited":
-            return [*marks, _mark(said, "finish", progress.step, key="exit")]
+            return [*marks, _mark(said, "finish", progress.step, key=CLEAN_EXIT)]
         step = said.checkpoint()[0] if "step" in said.groups else progress.step
         return [*marks, _mark(said, "finish", step)]
 

@@ -45,6 +45,9 @@ _GIB = {"gib": 1.0, "gb": 1.0, "g": 1.0, "mib": 2**-10, "mb": 2**-10, "m": 2**-1
 _TIME_A_STEP = re.compile(r"(ms|s|secs?)(?:/| per )(?:it|iter|step|batch)")
 _TERSE = {
     "skipped steps": Claim("skipped_steps", 1.0, 90),
+    "l total": Claim("loss", 1.0, 30),
+    "train ce": Claim("loss", 1.0, 30),
+    "mse": Claim("loss", 1.0, 10),
     "grad": Claim("grad_norm", 1.0, 15),
     "gn": Claim("grad_norm", 1.0, 15),
 }

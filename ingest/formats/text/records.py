@@ -28,12 +28,12 @@ from ingest.formats.text.styles import GENERIC, Style, find_style
 MAX_FIELDS = 5000  # numbers on one line; a log of every layer has a thousand or two
 # Each begins with a letter or a space, which `re` can skip ahead to.
 _HINT = re.compile(
-    r"loss|step|iter|epoch|batch|reward|update|gnorm|损失|it(?<!\wit)[ =:]|ep(?<!\wep) "
+    r"loss|step|iter|epoch|batch|reward|update|gnorm|mse=|损失|it(?<!\wit)[ =:]|ep(?<!\wep) "
     r"| (?:(?<=\d )|(?<=\d: ))(?:train|val) [\dn]"
 )
 # For `chatter`: those hints in bytes, and how an entry begins or ends.
 SIGNS = (
-    r"loss|step|iter|epoch|batch|reward|\bit[ =:]|update|gnorm|\bep |0:? (?:train|val) [0n]"
+    r"loss|step|iter|epoch|batch|reward|\bit[ =:]|update|gnorm|mse=|\bep |0:? (?:train|val) [0n]"
     r"|\xe6\x8d\x9f\xe5\xa4\xb1|\xe2\x80\xa2 |- E0E|[=:]\s*-?(?:0[-+0,.e]*|nan|inf)\s*$"
 )
 _ENTRY = re.compile(

@@ -7,7 +7,17 @@ from argparse import Namespace
 
 import pytest
 
-from tests.ingest.formats.writers import T0, event, simple, wandb_file, wandb_history, wandb_summary
+from tests.ingest.formats.writers import (
+    T0,
+    event,
+    simple,
+    wandb_exit,
+    wandb_file,
+    wandb_history,
+    wandb_output,
+    wandb_run,
+    wandb_summary,
+)
 from tests.jobs import (
     MONDAY,
     append,
@@ -467,3 +477,74 @@ def test_a_resumed_trainer_state_continues_the_history_that_it_repeats(logs, sto
         losses = {step: loss_at(step, seed) for step in range(5, last + 1, 5)}
         trainer_state(logs / f"checkpoint-{last}" / "trainer_state.json", losses, total)
     assert sorted(shapes(read(store, logs))) == [[(5, 60), (65, 120)], [(5, 80)]]
+
+
+def tracked(logs, hour, last, *ending, **config):
+    """One launch of a Trainer, as W&B keeps it."""
+    rows = (
+        {"train/global_step": n, "train/loss": loss_at(n, hour), "_timestamp": T0 + 3600 * hour + n}
+        for n in range(1, last + 1)
+    )
+    first = {"train/global_step": 0, "eval/loss": 3.0, "_timestamp": T0 + 3600 * hour}
+    records = [wandb_run(f"id{hour}", config), *map(wandb_history, (first, *rows)), *ending]
+    path = logs / "wandb" / f"run-20260302_0{hour}0000-id{hour}" / f"run-id{hour}.wandb"
+    append(path, "").write_bytes(wandb_file(records))
+
+
+@pytest.mark.parametrize(
+    ("folder", "second_name", "story"),
+    [
+        ("models/llama-sft", "sft", [[(1, 20), (1, 50)]]),
+        ("models/llama-sft", "sft-long", [[(1, 20)], [(1, 50)]]),
+        ("outputs", "sft", [[(1, 20)], [(1, 50)]]),
+    ],
+)
+def test_a_new_tracker_id_does_not_part_a_named_experiment(logs, store, folder, second_name, story):
+    tracked(logs, 1, 20, output_dir=folder, run_name="sft", learning_rate=2e-4)
+    tracked(logs, 2, 50, output_dir=folder, run_name=second_name, learning_rate=2e-5)
+    assert sorted(shapes(read(store, logs))) == story
+
+
+def test_an_evaluation_before_training_is_no_step(logs, store):
+    tracked(logs, 1, 0, output_dir="/models/llama")
+    tracked(logs, 2, 50, output_dir="/models/llama")
+    assert shapes(read(store, logs)) == [[(None, None), (1, 50)]]
+
+
+@pytest.mark.parametrize(
+    ("config", "output", "finished"),
+    [({}, "", True), ({"max_steps": 300}, "", False), ({}, "KeyboardInterrupt\n", False)],
+)
+def test_a_trackers_clean_exit_is_no_finish_against_the_log(logs, store, config, output, finished):
+    tracked(logs, 1, 20, wandb_output(output), wandb_exit(0), **config)
+    (run,) = runs(read(store, logs))
+    assert (run.status == "finished") == finished
+
+
+def test_like_logs_that_tell_of_saves_to_other_folders_are_other_runs(logs, store):
+    for name, last in (("v4", 20), ("v4a", 40)):
+        append(logs / f"{name}.log", f"{loop(1, last)}Saved weights to {name}/model.safetensors\n")
+    assert sorted(shapes(read(store, logs))) == [[(1, 20)], [(1, 40)]]
+
+
+def test_an_undated_log_goes_with_one_of_two_launches_that_replay_each_other(logs, store):
+    for hour, last in ((0, 30), (1, 80)):
+        steps = range(1, last + 1)
+        records = (event(n, simple("loss", 3 + 1 / n), start=T0 + 3600 * hour) for n in steps)
+        append(logs / f"events.out.tfevents.{hour}.node", "").write_bytes(b"".join(records))
+    log = append(logs / "output.log", loop(1, 80))
+    (run,) = runs(read(store, logs))
+    assert [(x.last_step, str(log) in x.paths) for x in run.attempts] == [(30, False), (80, True)]
+
+
+def test_trainer_states_that_share_only_their_first_records_resumed_nothing(logs, store):
+    for last, seed in ((100, "a"), (200, "b")):
+        losses = {step: loss_at(step, "a" if step < 20 else seed) for step in range(5, last + 1, 5)}
+        trainer_state(logs / f"checkpoint-{last}" / "trainer_state.json", losses, last)
+    assert sorted(shapes(read(store, logs))) == [[(5, 100)], [(5, 200)]]
+
+
+def test_a_scripts_own_log_that_goes_on_through_a_resume_is_shared_out(logs, store):
+    append(logs / "job.out", f"{loop(1, 40)}Resuming from step 40\n{loop(41, 60)}")
+    append(logs / "losses.txt", loop(1, 60))
+    assert shapes(read(store, logs)) == [[(1, 40), (41, 60)]]

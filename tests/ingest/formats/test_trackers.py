@@ -26,7 +26,7 @@ def test_wandb_gives_its_run_config_and_finish_but_no_media():
     segment = only(WANDB, w.wandb_file([run, w.wandb_history(history), w.wandb_exit(0)]))
     assert (list(segment.points), segment.curve(), segment.times()) == (["loss"], [(50, 2)], [w.T0])
     assert segment.told("fact") == {"run_id": "abc", "hosts": "node-1", "total_steps": "50"}
-    assert [mark.step for mark in segment.marked("finish")] == [50]
+    assert [mark.key for mark in segment.marked("finish")] == ["exit"]
 
 
 def test_a_wandb_run_that_failed_has_not_finished():

@@ -50,9 +50,9 @@ def framed(record):
     return header(len(record)) + record + _masked_crc(record)
 
 
-def event(step, *values):
+def event(step, *values, start=T0):
     return framed(
-        field(1, T0 + step)
+        field(1, start + step)
         + (field(2, step) if step else b"")
         + field(5, b"".join(field(1, v) for v in values))
     )

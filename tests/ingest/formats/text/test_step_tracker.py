@@ -173,3 +173,16 @@ def test_a_batch_number_alone_heads_the_loss_under_it():
 def test_a_setting_is_no_current_epoch(setting):
     bars = (f"Loss: 2.{9 - n}1:   1%|#   | {n}/100 [00:07<48:04,  7.04s/it]\n" for n in (1, 2, 3))
     assert read_one(f"{setting}\n{''.join(bars)}").steps() == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "21.{n}s 3{n} Step    {n} | Loss: 2.{n}1",
+        "step {n}/200  L_sft=9.7  L_total=2.{n}1  lr=7.5e-06",
+        "Training:  27%|#  | {n}/2500 [06:10<22:13,  1.36it/s, MSE=2.{n}1]",
+    ],
+)
+def test_a_loss_is_found_behind_kaggles_prefix_or_under_a_terse_name(line):
+    text = "".join(f"{line.format(n=n)}\n" for n in (2, 4))
+    assert read_one(text).curve("loss") == [(2, 2.21), (4, 2.41)]
