@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
+
+from msgspec import field
 
 from domain.logs import Problem
 from ingest.files import names
@@ -45,7 +46,6 @@ class Found(NamedTuple):
     siblings: Collection[str] | None
 
 
-@dataclass(eq=False)
 class _Folder(Chore):
     scope: Scope
     path: str

@@ -7,12 +7,11 @@ import re
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
 from importlib.util import find_spec
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote
 
 from domain.errors import UsageError
@@ -73,14 +72,13 @@ def _any(url: str, options: dict[str, Any]) -> Any:
     )[0]
 
 
-@dataclass(frozen=True)
-class Protocol:
+class Protocol(NamedTuple):
     connect: Callable[[str, dict[str, Any]], Any] = _any
     needs: tuple[str, str] | None = None  # a module, and the extra that installs it
     # The options that a URL's user and password fill.
     credentials: tuple[str, str] = ("username", "password")
     threads: int = 1
-    pace: Pace = field(default=Pace(2, 900))  # each look at a bucket is billed
+    pace: Pace = Pace(2, 900)  # each look at a bucket is billed
 
 
 _SFTP = Protocol(_sftp, ("paramiko", "sftp"), pace=Pace(1, 60))

@@ -10,7 +10,6 @@ from __future__ import annotations
 import heapq
 import threading
 from collections.abc import Callable, Generator, Hashable
-from dataclasses import dataclass
 from itertools import count
 from math import inf
 from time import monotonic
@@ -36,8 +35,7 @@ class Lane(NamedTuple):
     remote: bool = False
 
 
-@dataclass(eq=False, slots=True)
-class Job:
+class Job(Struct, eq=False):
     lane: Lane
     path: str
     work: Callable[[], Any]

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from ingest.follow.io_pool import IoPool, Task
 
@@ -24,8 +25,7 @@ class Pace(NamedTuple):
         return min(max(self.least, quiet / 30), self.most)
 
 
-@dataclass(eq=False, kw_only=True)
-class Chore:
+class Chore(Struct, eq=False, kw_only=True):
     due: float | None = None
     running: bool = False
     called_again: bool = False  # woken while it ran, so perhaps after it had looked

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 
@@ -45,7 +45,6 @@ RECENT = 3600.0  # seconds; files written since are imported before older ones
 Answer = tuple[ReaderState, list[Chunk]]
 
 
-@dataclass(eq=False)
 class Tail(Chore):
     """A path, and the source that is there now."""
 
@@ -125,8 +124,6 @@ class Tailing:
 
     def adopt(self, scopes: Sequence[Scope]) -> None:
         """Take up the known sources that are under these roots."""
-        if not self._follow:
-            self.workers.stand_by()
         by_path = {scope.path: scope for scope in scopes}
         for reader in self._registry.readers.values():
             path, root, state = reader.source.path, reader.source.root, reader.source.state
@@ -136,24 +133,26 @@ class Tailing:
                 or next((scope for scope in scopes if scope.matches(path)), None)
             )
             if scope and state != "replaced":
-                self.tails[path] = tail = Tail(scope, reader, missing=state == "gone")
+                tail = self._add(path, Tail(scope, reader, missing=state == "gone"))
                 if not tail.missing:
                     self._wake(tail)
 
     def found(self, found: Found) -> None:
         scope, path = found.scope, found.path
         if (tail := self.tails.get(path)) is None:
-            tail = self.tails[path] = Tail(
-                scope,
-                Reader(Source(0, path, scope.path, scope.cluster)),
-                found.device,
-                missing=True,
-            )
+            reader = Reader(Source(0, path, scope.path, scope.cluster))
+            tail = self._add(path, Tail(scope, reader, found.device, missing=True))
         elif path == scope.path and not tail.named:
             tail.scope, tail.missing, tail.reader.again = scope, True, not tail.reader.mark.first
         tail.siblings = found.siblings
         if tail.missing:
             self._wake(tail)
+
+    def _add(self, path: str, tail: Tail) -> Tail:
+        self.tails[path] = tail
+        if len(self.tails) == 2 and not self._follow:  # one file is parsed by one core
+            self.workers.stand_by()
+        return tail
 
     def touch(self, path: str) -> None:
         if tail := self.tails.get(path):

@@ -40,6 +40,7 @@ _NAMED_RANK = re.compile(
     r"[ _:=-]{0,2}(\d{1,6})\b",
     re.IGNORECASE,
 )
+_NAMED_WITHIN = 120  # characters
 _RANK_LABEL = re.compile(
     r" *(\d{1,6}): ?| ?\[[A-Za-z]+[ _:=-]?(\d{1,6})(?:/\d+)?\]:?|\[\d+,(\d{1,6})\]<\w+>:"
     r"|\(.*\brank=(\d{1,6}),.*"
@@ -86,11 +87,8 @@ def prefix_length(text: str) -> int:
 def label_span(text: str) -> tuple[int, int]:
     """Where a line names the process that printed it; empty if it does not."""
     start = collected.end() if (collected := _COLLECTED.match(text)) else 0
-    return (
-        found.span()
-        if (found := _LABEL.match(text, start) or _INNER_LABEL.search(text, 0, 120))
-        else (0, 0)
-    )
+    found = _LABEL.match(text, start) or _named(_INNER_LABEL, text, 0)
+    return found.span() if found else (0, 0)
 
 
 def rank_span(text: str) -> tuple[int, int]:
@@ -100,8 +98,15 @@ def rank_span(text: str) -> tuple[int, int]:
     """
     start = collected.end() if (collected := _COLLECTED.match(text)) else 0
     end = labels.end() if (labels := _LABEL.match(text, start)) else start
-    found = _NAMED_RANK.search(text, end, end + 120) or _RANK_LABEL.fullmatch(text, start, end)
+    found = _named(_NAMED_RANK, text, end) or _RANK_LABEL.fullmatch(text, start, end)
     return found.span(found.lastindex or 0) if found else (0, 0)
+
+
+def _named(pattern: re.Pattern[str], text: str, start: int) -> re.Match[str] | None:
+    """A rank that is named soon after `start`. Both patterns are slow to find nothing."""
+    lowered = text[start : start + _NAMED_WITHIN].lower()
+    possible = "rank" in lowered or "gpu" in lowered or "process" in lowered
+    return pattern.search(text, start, start + _NAMED_WITHIN) if possible else None
 
 
 @lru_cache(maxsize=8)
