@@ -353,10 +353,19 @@ def _cover_same_steps(log: Segment, records: Segment) -> bool:
     mine, theirs = log.record_period, records.record_period
     if not (mine and theirs):
         return same_range and (one_run_id or _like_level(log, records))
+    if same_range:  # the sparser may log its first record much later
+        step = max(log.first_step, records.first_step)
+        mine, theirs = (_time_at(log, step), mine[1]), (_time_at(records, step), theirs[1])
     zone = whole_zones(mine[1] - theirs[1]) if same_range else 0.0
     lags = [abs(a - b - zone) for a, b in zip(mine, theirs, strict=True)]
     at_once = max(lags) <= min(LAG_SECONDS, max(5, (mine[1] - mine[0]) / 4))
     return at_once and (one_run_id or start_together(log, records))
+
+
+def _time_at(segment: Segment, step: int) -> float:
+    """When it logged the first record from a step on, or else its last."""
+    index = min(segment.lead.search(step), len(segment.lead) - 1)
+    return float(segment.lead.read(index, index + 1).times[0])
 
 
 def _like_level(a: Segment, b: Segment) -> bool:

@@ -24,7 +24,8 @@ def in_order(launches: Sequence[Launch]) -> list[Launch]:
         by_file[file_of(launch.main)].append(launch)
     files = list(by_file.values())
     stepping = [file for file in files if any(launch.curves for launch in file)]
-    if all(any(launch.period for launch in file) for file in stepping):
+    # A tracker's folders are named by date.
+    if all(any(x.period or x.path.tracker_id for x in file) for file in stepping):
         keys = _by_time(files)
     elif _numbered_in_turn(stepping):
         return [launch for file in files for launch in file]

@@ -84,12 +84,15 @@ def _same_job_elsewhere(earlier: Launch, later: Launch) -> bool:
 
 
 def _smoke_test(launch: Launch, later: Launch) -> bool:
-    total = launch.facts.total_steps
-    if launch.finished and total and total == later.facts.total_steps:
+    if launch.finished and _length(launch) == _length(later):
         return False  # one of a loop's short trainings
     if differ(launch.save_folders, later.save_folders, across_launches=True):
         return False
     return len(launch.main.lead) < SMOKE_TEST_RECORDS and "save" not in launch.kinds
+
+
+def _length(launch: Launch) -> int | None:
+    return launch.facts.total_steps or (launch.last_step if launch.finished else None)
 
 
 def _redone(earlier: Launch, later: Launch) -> bool:

@@ -8,7 +8,7 @@ import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any
 
 from domain.logs import Mark
@@ -186,5 +186,25 @@ def settings_beside(context: Context, position: int) -> list[Mark]:
     """The settings in a config file beside the log."""
     for name in _BESIDE:
         if (data := context.neighbour(name)) and (config := parse_config(name, data)):
-            return setting_marks(config, position)
-    return []
+            return setting_marks(_unwrapped(config), position)
+    # W&B writes its config as the run closes, but the command line as it opens.
+    flags = parse_config(".json", context.neighbour("wandb-metadata.json") or b"").get("args")
+    return setting_marks(_flags(flags), position) if isinstance(flags, list) else []
+
+
+def _unwrapped(config: Mapping[Any, object]) -> Mapping[Any, object]:
+    """W&B keeps each setting under "value"."""
+    if "_wandb" not in config:
+        return config
+    wrapped = ((key, entry) for key, entry in config.items() if key != "_wandb")
+    return {key: entry.get("value") for key, entry in wrapped if isinstance(entry, dict)}
+
+
+def _flags(words: list[object]) -> dict[str, str]:
+    """The values of a command line's long options."""
+    found = {}
+    for word, after in pairwise([*map(str, words), "--"]):
+        if word.startswith("--"):
+            name, joined, value = word[2:].partition("=")
+            found[name] = value if joined else "True" if after.startswith("--") else after
+    return found

@@ -460,6 +460,12 @@ FRAMEWORK_MESSAGES = (
         ),
     ),
     *_rows(
+        "marian",
+        # Its decoder prints the version too, but not this setting.
+        M("banner", "[config] after-batches", r"\] after-batches: \d", stage=LAUNCHER, once=True),
+        M("resume", "restoring the corpus state", rf"corpus state to epoch \d+, batch {STEP}"),
+    ),
+    *_rows(
         "mmengine",
         M("banner", "system environment:", r"^System environment:", stage=JOINED),
         M("resume", "resumed epoch", rf"resumed epoch:? \d+, iter:? {STEP}"),

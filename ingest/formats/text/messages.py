@@ -47,6 +47,8 @@ def find_messages(words: str, lowered: str) -> tuple[int, ...]:
         is_fact = message.action in ("fact", "rank_host")
         guesses = message.generic and message.action == "fact"
         spoken_for = (guesses and bool(found)) if is_fact else happened
+        # "Training interrupted! Saving checkpoint" tells of both.
+        spoken_for &= not (message.generic and message.action == "died")
         if not spoken_for and message.may_match(lowered_words) and message.search(words):
             found.append(row)
             happened |= not is_fact

@@ -28,7 +28,7 @@ from ingest.formats.text.styles import GENERIC, Style, find_style
 MAX_FIELDS = 5000  # numbers on one line; a log of every layer has a thousand or two
 # Each begins with a letter or a space, which `re` can skip ahead to.
 _HINT = re.compile(
-    r"loss|step|iter|epoch|batch|reward|update|gnorm|mse=|损失|it(?<!\wit)[ =:]|ep(?<!\wep) "
+    r"loss|step|iter|epoch|batch|reward|update|gnorm|mse=|up\. 0|损失|it(?<!\wit)[ =:]|ep(?<!\wep) "
     r"| (?:(?<=\d )|(?<=\d: ))(?:train|val) [\dn]"
 )
 # For `chatter`: those hints in bytes, and how an entry begins or ends.

@@ -548,3 +548,43 @@ def test_a_scripts_own_log_that_goes_on_through_a_resume_is_shared_out(logs, sto
     append(logs / "job.out", f"{loop(1, 40)}Resuming from step 40\n{loop(41, 60)}")
     append(logs / "losses.txt", loop(1, 60))
     assert shapes(read(store, logs)) == [[(1, 40), (41, 60)]]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("wandb-metadata.json", '{"args": ["--bf16", "--output_dir", "/models/llama"]}'),
+        ("config.yaml", "_wandb:\n  value: {}\noutput_dir:\n  value: /models/llama\n"),
+    ],
+)
+def test_a_trackers_output_alone_takes_its_settings_from_beside_it(logs, store, name, text):
+    files = logs / "wandb" / "run-20260302_020000-id2" / "files"
+    printed = (f"{{'loss': {loss_at(n)}, 'learning_rate': 0.001}}\n" for n in range(1, 12))
+    append(files / "output.log", "".join(printed))
+    append(files / name, text)
+    tracked(logs, 1, 20, output_dir="/models/llama")
+    tracked(logs, 3, 50, output_dir="/models/llama")
+    assert shapes(read(store, logs)) == [[(1, 20), (1, 11), (1, 50)]]
+
+
+def test_a_short_training_that_is_repeated_whole_was_no_trial(logs, store):
+    for hour in (1, 2):
+        tracked(logs, hour, 8, wandb_summary({"train_runtime": 60.0}), output_dir="/models/llama")
+    assert shapes(read(store, logs)) == [[(1, 8)]] * 2
+
+
+def test_a_sparse_log_in_another_zone_is_of_the_launch_whose_steps_it_covers(logs, store):
+    records = (event(n, simple("loss", loss_at(n))) for n in range(49, 2000, 50))
+    append(logs / "tb" / "events.out.tfevents.1.node", "").write_bytes(b"".join(records))
+    for n in range(500, 2001, 500):
+        stamp = time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(T0 + n + 5.5 * 3600))
+        append(logs / "train.log", f"{stamp} - INFO - Step {n} | train_loss=2.{9 - n // 500}1\n")
+    (run,) = runs(read(store, logs))
+    assert [len(attempt.paths) for attempt in run.attempts] == [2]
+
+
+def test_a_resume_after_ctrl_c_is_no_fork_though_the_script_said_complete(logs, store):
+    stop = "Training interrupted! Saving checkpoint...\nTraining complete!\n"
+    append(logs / "first.log", loop(1, 60) + stop)
+    append(logs / "more.log", loop(51, 90))
+    assert shapes(read(store, logs)) == [[(1, 60), (51, 90)]]

@@ -192,6 +192,23 @@ FRAMEWORKS = {
         ),
         {"step_time": 1.5, "tflops": 400},
     ),
+    "marian": (
+        "[2025-03-01 11:59:00] [config] after-batches: 0\n",
+        lambda s: (
+            f"[2025-03-01 {clock(s)}] Ep. 1 : Up. {s} : Sen. 16,087 : Cost {loss(s)} : Time 6.48s"
+            " : 48219.50 words/s : gNorm 2.0783 : L.r. 3.0000e-04\n"
+            f"[2025-03-01 {clock(s)}] [valid] Ep. 1 : Up. {s} : ce-mean-words : 3.25 : new best\n"
+        ),
+        {"tokens_per_sec": 48219.5, "grad_norm": 2.0783, "lr": 3e-4, "val_loss": 3.25},
+    ),
+    "mlx-lm": (
+        "Starting training..., iters: 400\n",
+        lambda s: (
+            f"Iter {s}: Train loss {loss(s)}, Learning Rate 2.000e-06, It/sec 0.212, Tokens/sec"
+            " 20.741, Trained Tokens 977, Peak mem 9.242 GB\n"
+        ),
+        {"tokens_per_sec": 20.741, "lr": 2e-6, "memory": 9.242},
+    ),
     "litgpt": (
         "",
         lambda s: (

@@ -179,10 +179,11 @@ def test_a_setting_is_no_current_epoch(setting):
     "line",
     [
         "21.{n}s 3{n} Step    {n} | Loss: 2.{n}1",
+        "I0301 10:11:12.123456 1403 logging_writer.py:48] [{n}] train/loss=2.{n}1, lr=0.01",
         "step {n}/200  L_sft=9.7  L_total=2.{n}1  lr=7.5e-06",
         "Training:  27%|#  | {n}/2500 [06:10<22:13,  1.36it/s, MSE=2.{n}1]",
     ],
 )
-def test_a_loss_is_found_behind_kaggles_prefix_or_under_a_terse_name(line):
+def test_a_loss_is_found_behind_a_prefix_or_under_a_terse_name(line):
     text = "".join(f"{line.format(n=n)}\n" for n in (2, 4))
     assert read_one(text).curve("loss") == [(2, 2.21), (4, 2.41)]
