@@ -40,8 +40,7 @@ class Series(Protocol):
         """A slice summarised in at most this many buckets. Quick at any length."""
 
 
-@dataclass(eq=False, slots=True)  # never altered, but a frozen one takes four times as long to make
-class Curve:
+class Curve(Struct, frozen=True, eq=False, gc=False):
     """Points in memory, and the simplest `Series`."""
 
     steps: Ints

@@ -56,7 +56,7 @@ def windows(values: Floats, count: int, fill: float) -> Floats:
     return np.ndarray((len(values) + 1, count), padded.dtype, padded, strides=padded.strides * 2)
 
 
-def median(values: Floats) -> float:
+def median(values: NDArray[Number]) -> float:
     """As `np.median` of finite values, in a tenth of the time on a few dozen. NaN of none."""
     if not len(values):
         return np.nan

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from msgspec import Struct
 
-from analysis.detectors.arrays import extended, indices, windows
+from analysis.detectors.arrays import extended, indices, median, windows
 from analysis.detectors.scan import Context, State
 from domain.curves import EMPTY, Curve, Floats
 
@@ -146,7 +146,7 @@ def before_any_dip(context: Context, step: int, since: int) -> float:
     values = context.between("loss", max(step // 2, since), step - 1).values
     if len(values := values[np.isfinite(values)]) < 4 * BLOCK:
         return -np.inf
-    earlier, later = (float(np.median(half)) for half in np.array_split(values, 2))
+    earlier, later = (median(half) for half in np.array_split(values, 2))
     level = min(later, 2 * later - earlier)
     return level + TREND_SLACK * abs(level)
 

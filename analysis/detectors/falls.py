@@ -11,6 +11,7 @@ from analysis.detectors.arrays import (
     count_recent,
     first_true,
     indices,
+    median,
     newest,
 )
 from analysis.detectors.baseline import BLOCK, Bands
@@ -124,7 +125,7 @@ class Fall(State):
             cause="epoch" if epoch else "data",
             evidence=numbers(
                 baseline=self.baseline,
-                latest=float(np.median(self.recent.values)),
+                latest=median(self.recent.values),
                 fall=(self.baseline - self.low) / abs(self.baseline) if self.baseline else None,
             ),
             time=self.time,

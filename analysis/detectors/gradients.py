@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from analysis.detectors.arrays import median
 from analysis.detectors.reporting import figure, numbers
 from analysis.detectors.rules import Rules, Thresholds, bar
 from analysis.detectors.scan import Context
@@ -81,7 +82,7 @@ def first_sign(context: Context, start: int) -> int | None:
     """Where the gradient norm went up, if it did so before the loss and stayed up until then."""
     norms = context.until("grad_norm", start - 1, LEAD_POINTS)
     early = norms.values[: len(norms) // 2]
-    if len(early := early[np.isfinite(early)]) < 8 or (usual := float(np.median(early))) <= 0:
+    if len(early := early[np.isfinite(early)]) < 8 or (usual := median(early)) <= 0:
         return None
     calm = np.flatnonzero(norms.values <= LEAD_RATIO * usual)
     return int(norms.steps[calm[-1] + 1]) if calm[-1] + 1 < len(norms) else None

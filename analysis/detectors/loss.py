@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from analysis.detectors.arrays import first_true, newest
+from analysis.detectors.arrays import first_true, median, newest
 from analysis.detectors.baseline import BLOCK, Bands, Baseline, before_any_dip
 from analysis.detectors.creep import Creep
 from analysis.detectors.falls import Fall, Falls, first_fall, new_epoch, rate_was_cut
@@ -252,7 +252,7 @@ class LossScan(Scan):
         else:
             calm = self.baseline.calm.values
             level, noise = (
-                (float(np.median(calm[-BLOCK:])), float(np.std(calm[-BLOCK:])))
+                (median(calm[-BLOCK:]), float(np.std(calm[-BLOCK:])))
                 if len(calm)
                 else (np.nan, 0.0)
             )
@@ -313,7 +313,7 @@ class LossScan(Scan):
         self, lead: Curve, level: float, context: Context, ended: list[Incident]
     ) -> None:
         recent = newest(lead, WINDOW)
-        low, now = float(np.median(recent.values)), int(lead.steps[-1])
+        low, now = median(recent.values), int(lead.steps[-1])
         high = np.flatnonzero(
             (lead.values[:-WINDOW] > (level + low) / 2) | (lead.steps[:-WINDOW] <= self.calm_since)
         )

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from analysis.detectors.arrays import newest, windows
+from analysis.detectors.arrays import median, newest, windows
 from analysis.detectors.pace import seconds_before
 from analysis.detectors.reporting import cost, moment, numbers
 from analysis.detectors.rules import Rules, Thresholds, bar
@@ -97,7 +97,7 @@ class StallScan(Scan):
             healed = replace(self.open, end=max(first, self.open.detected_at), outcome="healed")
             self.open = None
             return [healed]
-        stalled = both.values > self.rule.ratio * float(np.median(both.values))
+        stalled = both.values > self.rule.ratio * median(both.values)
         stalls = both[np.flatnonzero(stalled[1:] & ~stalled[:-1]) + 1]
         window_steps = (now - first) / LASTING
         if self.open is None:
@@ -115,7 +115,7 @@ class StallScan(Scan):
         if len(stalls) < 2 * LASTING:
             return False
         strides = np.diff(stalls.steps)
-        return len(stalls) >= self.rule.many or bool(np.ptp(strides) <= np.median(strides) / 2)
+        return len(stalls) >= self.rule.many or bool(np.ptp(strides) <= median(strides) / 2)
 
     def _begin(self, stalls: Curve, now: int, context: Context) -> Incident:
         start = int(stalls.steps[0])
@@ -136,7 +136,7 @@ class StallScan(Scan):
     def _described(
         self, found: Incident, stalls: Curve, added: float, context: Context
     ) -> Incident:
-        period, drop = float(np.median(np.diff(stalls.steps))), 1 - (1 + self.usual) / (1 + added)
+        period, drop = median(np.diff(stalls.steps)), 1 - (1 + self.usual) / (1 + added)
         lost_seconds = self.seconds and self.lost_steps * self.seconds
         sentence, lost = cost(lost_seconds, context.attempt.facts.devices)
         summary = (

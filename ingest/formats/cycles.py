@@ -20,8 +20,9 @@ Words = NDArray[np.uint64]
 SAMPLE = 256  # records in which a cycle is looked for
 LEAST_TURNS = 256  # each record of a turn costs a few dozen calls, however many turns there are
 _LONGEST = 1024  # bytes in a record of a few numbers
-_BLOCK = 256 << 10  # bytes that are gone over several times, and stay in the nearest caches
-_WORD = 8  # and this many turns are a whole number of words
+_BLOCK = 512 << 10  # bytes that are gone over several times, and stay in the nearest caches
+_WORD = 8
+_ABREAST = 8  # turns, which are a whole number of words
 
 
 class _Record(NamedTuple):
@@ -51,7 +52,7 @@ class Cycle(NamedTuple):
 
 
 def cycle_at_start(
-    data: memoryview, position: int, template_of: Callable[[Rows, int], Template | None]
+    data: memoryview, position: int, template_of: Callable[[bytes, int], Template | None]
 ) -> Cycle | None:
     """None if there is no long one, or if a checksum fails in it."""
     if len(data) < SAMPLE * LEAST_TURNS or not (turn := _first_turn(data, template_of)):
@@ -61,17 +62,21 @@ def cycle_at_start(
     if (turns := words.shape[1]) < LEAST_TURNS:
         return None
     columns, curves = dict(zip(offsets, words, strict=True)), []
+    starts = np.arange(position, position + turns * size, size)
     for record in turn:
         event, body = record.template.event, record.body
         checksums = columns[body + record.length].astype(np.uint32)
         if not add_up(folded[body : body + record.length], checksums):
             return None
-        positions = np.arange(turns) * size + (position + record.start)
-        steps, times = np.zeros(turns, np.int64), np.full(turns, np.nan)
+        positions = starts + record.start
         if field := event.step_field:
             steps = _varints(columns[body + field.start], field.end - field.start)
+        else:
+            steps = np.zeros(turns, np.int64)
         if field := event.time_field:
             times = _numbers(columns[body + field.start], "<f8")
+        else:
+            times = np.full(turns, np.nan)
         for tag, offset, dtype in event.scalars:
             values = _numbers(columns[body + offset], dtype)
             curves.append((tag, Curve(steps, values, times, positions)))
@@ -79,7 +84,7 @@ def cycle_at_start(
 
 
 def _first_turn(
-    data: memoryview, template_of: Callable[[Rows, int], Template | None]
+    data: memoryview, template_of: Callable[[bytes, int], Template | None]
 ) -> list[_Record]:
     """The shortest run of records that the sample repeats, if there is one."""
     places, at = list[tuple[int, int]](), 0
@@ -92,8 +97,8 @@ def _first_turn(
         return []
     records = []
     for start, length in places:
-        row = np.frombuffer(data, np.uint8, padded(length), start + HEADER)
-        if (template := template_of(row, length)) is None:
+        record = bytes(data[start + HEADER : start + HEADER + padded(length)])
+        if (template := template_of(record, length)) is None:
             return []
         if (field := template.event.step_field) and field.end - field.start > _WORD:
             return []
@@ -115,24 +120,31 @@ def _scan(data: memoryview, turn: list[_Record], offsets: list[int]) -> tuple[Wo
     fixed = b"".join(
         b"\xff" * HEADER + record.template.mask[: record.length + FOOTER] for record in turn
     )
-    mask = np.frombuffer(fixed * _WORD, np.uint64)
-    first = np.frombuffer(bytes(data[:size]) * _WORD, np.uint64)
-    count = (len(data) - _WORD) // (size * _WORD)
-    groups = np.frombuffer(data, np.uint64, count * size).reshape(count, size)
-    by_offset: Words = np.ndarray((size, count * _WORD), "<u8", data, strides=(1, size))
-    words, folded = np.empty((len(offsets), count * _WORD), np.uint64), np.zeros(size, np.uint64)
-    picks, done, reach = np.array(offsets), 0, max(1, _BLOCK // (size * _WORD))
+    count = (len(data) - _WORD) // size
+    rows = np.frombuffer(data, np.uint8, count * size).reshape(count, size)
+    mask = np.frombuffer(fixed, np.uint8)
+    shared = rows[0] & mask
+    by_offset: Words = np.ndarray((size, count), "<u8", data, strides=(1, size))
+    words, folded = np.empty((len(offsets), count), np.uint64), np.zeros(size, np.uint8)
+    picks, done, reach = np.array(offsets), 0, max(1, _BLOCK // (size * _ABREAST)) * _ABREAST
     while done < count:
-        block = groups[done : done + reach]
-        changes = block ^ first
-        if (np.bitwise_or.reduce(changes) & mask).any():
-            block = block[: (changes & mask).any(axis=1).argmax()]
+        block = rows[done : min(count, done + reach)]
+        ever, always = _folded(np.bitwise_or, block), _folded(np.bitwise_and, block)
+        if ((ever ^ shared | always ^ shared) & mask).any():
+            block = block[: (block & mask != shared).any(axis=1).argmax()]
             count = done + len(block)
-        folded ^= np.bitwise_xor.reduce(block)
-        turns = slice(done * _WORD, (done := done + len(block)) * _WORD)
+        folded ^= _folded(np.bitwise_xor, block)
+        turns = slice(done, done := done + len(block))
         words[:, turns] = by_offset[:, turns][picks]
-    one_turn = np.bitwise_xor.reduce(folded.view(np.uint8).reshape(_WORD, size))
-    return words[:, : count * _WORD], one_turn.tobytes()
+    return words[:, :count], folded.tobytes()
+
+
+def _folded(operation: np.ufunc, rows: Rows) -> Rows:
+    """Rows combined into one. NumPy reduces narrow rows slowly, so they go several abreast."""
+    if len(rows) > _ABREAST and not len(rows) % _ABREAST:
+        wide = rows.reshape(-1, _ABREAST * rows.shape[1]).view(np.uint64)
+        rows = operation.reduce(wide).view(np.uint8).reshape(_ABREAST, -1)
+    return np.asarray(operation.reduce(rows))
 
 
 def _numbers(words: Words, dtype: str) -> Floats:

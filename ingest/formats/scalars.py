@@ -7,7 +7,6 @@ own.
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -33,14 +32,14 @@ class Template:
     mask: bytes  # over the padded record: the bits that every record of this kind shares
 
     @classmethod
-    def of(cls, row: Rows, length: int) -> Template | None:
+    def of(cls, record: bytes, length: int) -> Template | None:
         try:
-            event = read_event(row[:length].tobytes())
+            event = read_event(record[:length])
         except Malformed:
             return None
         if not event.plain:
             return None
-        mask = np.full(len(row), 0xFF, np.uint8)
+        mask = np.full(len(record), 0xFF, np.uint8)
         mask[length:] = 0
         if event.time_field:
             mask[event.time_field.start : event.time_field.end] = 0
@@ -53,12 +52,12 @@ class Template:
 
 
 # By mask and masked record. The files of a project share their tags, so all decoders share these.
-_TEMPLATES: dict[bytes, Template | None] = {}
+_TEMPLATES: dict[tuple[bytes, int], Template | None] = {}
 
 
 class ScalarDecoder:
     def __init__(self) -> None:
-        self._kinds: set[bytes] = set()
+        self._kinds: set[tuple[bytes, int]] = set()
         # The latest for each length, which the next records most likely share.
         self._masks: dict[int, bytes] = {}
 
@@ -75,7 +74,7 @@ class ScalarDecoder:
         for _ in range(_MAX_SHAPES):
             if len(rows) < FEW:
                 break
-            if (first := self.template_of(rows[0], length)) is None:
+            if (first := self.template_of(rows[0].tobytes(), length)) is None:
                 odd.append(positions[:1])
                 rows, positions = rows[1:], positions[1:]
                 continue
@@ -86,7 +85,7 @@ class ScalarDecoder:
             values: dict[tuple[int, str], Floats] = {}
             left = []
             for low, high in pairwise(bounds):
-                if (template := self._template(rows[low], length, first.mask)) is None:
+                if (template := self._template(rows[low].tobytes(), length, first.mask)) is None:
                     left.append(np.arange(low, high))
                     continue
                 for tag, offset, dtype in template.event.scalars:
@@ -104,25 +103,27 @@ class ScalarDecoder:
             rows, positions = rows[rest], positions[rest]
         return found, np.concatenate([*odd, positions])
 
-    def template_of(self, row: Rows, length: int) -> Template | None:
-        """Records of one kind get the same object."""
-        if length in self._masks and (known := self._template(row, length, self._masks[length])):
+    def template_of(self, record: bytes, length: int) -> Template | None:
+        """Records of one kind get the same object. `record` is padded."""
+        mask = self._masks.get(length)
+        if mask and (known := self._template(record, length, mask)):
             return known
-        if (new := Template.of(row, length)) is None:
+        if (new := Template.of(record, length)) is None:
             return None
         self._masks[length] = new.mask
-        return self._template(row, length, new.mask)
+        return self._template(record, length, new.mask)
 
-    def _template(self, row: Rows, length: int, mask: bytes) -> Template | None:
-        """A row's template, if it has this mask."""
-        key = mask + (row & np.frombuffer(mask, np.uint8)).tobytes()
+    def _template(self, record: bytes, length: int, mask: bytes) -> Template | None:
+        """A record's template, if it has this mask."""
+        key = mask, int.from_bytes(record) & int.from_bytes(mask)
         if len(self._kinds) < _MAX_TEMPLATES:
             self._kinds.add(key)
-        with suppress(KeyError):
+        try:
             return _TEMPLATES[key]
-        if len(_TEMPLATES) >= _MAX_TEMPLATES:
-            _TEMPLATES.clear()
-        template = Template.of(row, length)
+        except KeyError:
+            if len(_TEMPLATES) >= _MAX_TEMPLATES:
+                _TEMPLATES.clear()
+        template = Template.of(record, length)
         _TEMPLATES[key] = template = template if template and template.mask == mask else None
         return template
 
@@ -146,7 +147,8 @@ def _alike(rows: Rows, mask: bytes) -> tuple[Ints | None, list[int]]:
         order = np.arange(-(-len(keys) // turn) * turn).reshape(-1, turn).T.ravel()
         sizes = (len(keys) - np.arange(turn) - 1) // turn + 1
         return order[order < len(keys)], [0, *np.cumsum(sizes).tolist()]
-    known = np.unique(keys[: max(256, len(keys) // 16)])
+    # Not by `np.unique` alone, which would import NumPy's masked arrays.
+    known = np.unique(keys[: max(256, len(keys) // 16)], return_counts=True)[0]
     codes = known.searchsorted(keys).clip(max=len(known) - 1)
     return grouped(
         codes

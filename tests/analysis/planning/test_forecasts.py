@@ -39,9 +39,9 @@ def test_the_rest_takes_its_steps_at_the_goodput_so_far():
 
 def test_a_pause_or_a_clock_of_whole_seconds_does_not_bend_the_pace():
     times = np.floor(0.25 * STEPS) + 600 * (STEPS > 900)
-    assert ahead(series={"loss": replace(LOSS, times=times)}).step_seconds == pytest.approx(
-        0.25, rel=0.03
-    )
+    assert ahead(
+        series={"loss": Curve.of(LOSS.steps, LOSS.values, times)}
+    ).step_seconds == pytest.approx(0.25, rel=0.03)
 
 
 def test_with_no_clock_the_logged_step_time_counts_from_the_last_write():
