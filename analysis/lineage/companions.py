@@ -226,7 +226,8 @@ def _fit(output: Launch, host: Launch) -> _Fit | None:
     if other_model(output, host) or differ(output.save_folders, host.save_folders):
         return None
     jobs = output.facts.job_id, host.facts.job_id
-    if all(jobs) and jobs[0] != jobs[1]:
+    trackers = output.path.tracker_folder, host.path.tracker_folder
+    if any(mine and theirs and mine != theirs for mine, theirs in (jobs, trackers)):
         return None
     if any(map(is_text, host.segments)) and not _tells_the_end_of(output, host):
         return None

@@ -22,7 +22,8 @@ from analysis.lineage.ordering import in_order
 from analysis.lineage.paths import family_of, where
 from analysis.lineage.save_folders import Folder, declared_folder, differ
 
-SMOKE_TEST_RECORDS = 10  # a launch that ends sooner and saves nothing was a trial of the next
+# A launch that ends within both, and saves nothing, was a trial of the next.
+SMOKE_TEST_RECORDS, SMOKE_TEST_STEPS = 10, 100
 MOST_LOOKED_BACK = 24  # launches under one name, for one that did not train at the same time
 
 Evidence = Link[Launch] | Veto[Launch]
@@ -88,7 +89,8 @@ def _smoke_test(launch: Launch, later: Launch) -> bool:
         return False  # one of a loop's short trainings
     if differ(launch.save_folders, later.save_folders, across_launches=True):
         return False
-    return len(launch.main.lead) < SMOKE_TEST_RECORDS and "save" not in launch.kinds
+    brief = len(launch.main.lead) < SMOKE_TEST_RECORDS and launch.last_step <= SMOKE_TEST_STEPS
+    return brief and "save" not in launch.kinds
 
 
 def _length(launch: Launch) -> int | None:
@@ -234,19 +236,24 @@ def _named_chain(
 def _one_experiment(earlier: Launch, later: Launch) -> bool:
     """Whether their save folder names an experiment, and no name or model tells them apart.
 
-    A tracker makes up an id for every launch, and a relaunch often changes the rate or the batch.
+    A relaunch often changes the rate or the batch.
     """
     # The configs that nanoGPT ships with save to folders such as out-shakespeare.
     chosen = (f for f in later.save_folders if f.name and not f.name.startswith(("out-", "out_")))
-    if not (later.framework and any(chosen)):
-        return False
-    names = {family_of(x.facts.run_name) for x in (earlier, later) if x.facts.run_name}
-    return len(names) < 2 and len({earlier.facts.model, later.facts.model} - {None}) < 2
+    one_model = len({earlier.facts.model, later.facts.model} - {None}) < 2
+    return bool(later.framework) and any(chosen) and one_model and _named_alike(earlier, later)
+
+
+def _named_alike(a: Launch, b: Launch) -> bool:
+    return len({family_of(x.facts.run_name) for x in (a, b) if x.facts.run_name}) < 2
 
 
 def _stated_difference(earlier: Launch, later: Launch) -> Claim | None:
     if setting := other_setting(earlier, later):
         return claim("other_setting", earlier.opening, later.opening, setting=setting)
+    # A tracker makes up an id for every launch, also for another try at tuning one model.
+    if earlier.facts.model and later.facts.model and _named_alike(earlier, later):
+        return None
     ids = earlier.facts.run_id, later.facts.run_id
     if all(ids) and ids[0] != ids[1]:
         return claim("other_run_id", *(x.pointer_to_fact("run_id") for x in (earlier, later)))

@@ -164,7 +164,8 @@ class LaunchState(Struct, array_like=True):
             case "rank_host":
                 return self._rank_host(said)
             case "died":
-                self.erred = self.over = True
+                self.over = True
+                self.erred |= not said.message.generic  # a loop that says so has caught Ctrl-C
             case "raised":
                 self.erred = True
                 self.over |= progress.trained or bool(progress.step) or self.stage >= JOINED
@@ -172,6 +173,8 @@ class LaunchState(Struct, array_like=True):
 
     def _end(self, said: PrintedMessage, progress: Progress) -> list[Mark]:
         message = said.message
+        if message.generic and self.over and not (self.erred or self.finished):
+            return self.moved_on(said.position, said.time)  # from its save at Ctrl-C
         # A job script says "training finished" after a crash too.
         if self.finished or (message.generic and (self.over or not progress.trained)):
             return []

@@ -588,3 +588,15 @@ def test_a_resume_after_ctrl_c_is_no_fork_though_the_script_said_complete(logs, 
     append(logs / "first.log", loop(1, 60) + stop)
     append(logs / "more.log", loop(51, 90))
     assert shapes(read(store, logs)) == [[(1, 60), (51, 90)]]
+
+
+def test_a_new_tracker_id_does_not_part_two_tries_at_one_model(logs, store):
+    for hour, last in ((1, 20), (2, 50)):
+        tracked(logs, hour, last, output_dir="outputs", model_name="llama")
+    assert shapes(read(store, logs)) == [[(1, 20), (1, 50)]]
+
+
+def test_a_long_training_with_few_records_was_no_trial(logs, store):
+    append(logs / "train.log", "".join(loop(n, n) for n in range(100, 501, 100)))
+    append(logs / "train.log", f"Training complete!\n{loop(1, 30)}")
+    assert sorted(shapes(read(store, logs))) == [[(1, 30)], [(100, 500)]]
