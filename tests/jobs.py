@@ -72,13 +72,16 @@ def table(path, steps, *, seed="a", floor=2.5, hour=None):
     return append(path, "\n".join(rows) + "\n")
 
 
-def trainer_state(path, losses, total=1000):
+def trainer_state(path, losses, total=1000, **settings):
     history = [
         {"loss": loss, "learning_rate": 1e-4, "epoch": step / 1000, "step": step}
         for step, loss in losses.items()
     ]
     return append(
-        path, json.dumps({"global_step": max(losses), "log_history": history, "max_steps": total})
+        path,
+        json.dumps(
+            {"global_step": max(losses), "log_history": history, "max_steps": total} | settings
+        ),
     )
 
 

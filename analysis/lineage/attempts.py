@@ -15,6 +15,7 @@ from analysis.lineage.evidence import Claim, Link, Pointer, claim
 from analysis.lineage.features import (
     LAG_SECONDS,
     OPENINGS,
+    SAME_MOMENT_SECONDS,
     Clocks,
     Launch,
     file_of,
@@ -26,6 +27,7 @@ from analysis.lineage.features import (
 from analysis.lineage.paths import file_order, is_within, natural, where
 from analysis.lineage.resolve import Resolver
 from analysis.lineage.same_records import (
+    FEW_POINTS,
     agree,
     common_outcome,
     distance,
@@ -347,6 +349,8 @@ def _cover_same_steps(log: Segment, records: Segment) -> bool:
     one_run_id = log.facts.run_id is not None and log.facts.run_id == records.facts.run_id
     if not (one_run_id or _lies_below(records, log)):
         return False
+    if len(log.lead) < FEW_POINTS and _opened_together(log, records):
+        return True  # its few records may be summaries, numbered by epoch
     slack = max(spacing(log), spacing(records))
     end_together = slack > 0 and abs(log.last_step - records.last_step) <= slack
     same_range = end_together and start_together(log, records)
@@ -360,6 +364,13 @@ def _cover_same_steps(log: Segment, records: Segment) -> bool:
     lags = [abs(a - b - zone) for a, b in zip(mine, theirs, strict=True)]
     at_once = max(lags) <= min(LAG_SECONDS, max(5, (mine[1] - mine[0]) / 4))
     return at_once and (one_run_id or start_together(log, records))
+
+
+def _opened_together(a: Segment, b: Segment) -> bool:
+    if not (a.period and b.period):
+        return False
+    lag = a.period[0] - b.period[0]
+    return abs(lag - whole_zones(lag)) <= SAME_MOMENT_SECONDS
 
 
 def _time_at(segment: Segment, step: int) -> float:

@@ -14,7 +14,9 @@ from typing import NamedTuple
 
 from analysis.lineage.evidence import Link, claim
 from analysis.lineage.features import (
+    FLUSH_SECONDS,
     LAG_SECONDS,
+    SAME_MOMENT_SECONDS,
     WIDEST_ZONE,
     Launch,
     Period,
@@ -31,8 +33,6 @@ from domain.segments import Segment
 
 STARTUP_SECONDS = 3600  # the longest that a launch's streams and its event file may start apart
 TEARDOWN_SECONDS = 3600  # and end apart: a hang times out after 10 to 30 minutes
-FLUSH_SECONDS = 20  # between a process's last error and the last of its buffered output
-SAME_MOMENT_SECONDS = 5  # less than any launch takes to start
 
 
 def host_of(

@@ -107,7 +107,7 @@ def _trim(launches: Sequence[Launch]) -> Iterator[Link[Launch]]:
         earlier = [x for x in by_date[:index] if not _extends(history[x], own)]
         earlier += [x for x in by_date[index:] if _extends(own, history[x])]
         alike = (x for x in earlier if _open_equally(history[x], own))
-        cuts = {x: cut for x in alike if (cut := parting(history[x], own))}
+        cuts = {x: cut for x in alike if (cut := parting(history[x], own) or 0) > _first_save(x)}
         if cuts:
             parent = max(cuts, key=cuts.__getitem__)
             launch.since.update((state.id, cuts[parent]) for state in _states(launch))
@@ -117,6 +117,12 @@ def _trim(launches: Sequence[Launch]) -> Iterator[Link[Launch]]:
 
 def _states(launch: Launch) -> list[Segment]:
     return [segment for segment in launch.curves if segment.source.cumulative]
+
+
+def _first_save(launch: Launch) -> int:
+    """No resume goes back further. It is 0 where the launch may have saved by epoch."""
+    every = launch.facts.save_interval or 0
+    return every if every and any(s.last_step % every == 0 for s in _states(launch)) else 0
 
 
 def _open_equally(a: Segment, b: Segment) -> bool:

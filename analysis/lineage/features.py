@@ -21,6 +21,8 @@ from domain.segments import Segment, pooled_facts
 Period = tuple[float, float]
 
 LAG_SECONDS = 120  # between the times at which two files of one launch record a step
+FLUSH_SECONDS = 20  # between a process's last error and the last of its buffered output
+SAME_MOMENT_SECONDS = 5  # less than any launch takes to start
 ZONE_SECONDS = 1800  # time zones differ by a multiple of this,
 WIDEST_ZONE = 14.1 * 3600  # and from UTC by less than this
 REPEATED_HOUR = 3600

@@ -9,7 +9,15 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from analysis.lineage.features import LAG_SECONDS, OPENINGS, is_text, overlap, spacing, whole_zones
+from analysis.lineage.features import (
+    FLUSH_SECONDS,
+    LAG_SECONDS,
+    OPENINGS,
+    is_text,
+    overlap,
+    spacing,
+    whole_zones,
+)
 from analysis.lineage.paths import shared_depth, where
 from analysis.lineage.save_folders import declared_folder, differ, save_folders
 from domain.curves import EMPTY, Curve, Floats, Series, between
@@ -82,6 +90,8 @@ def _same_clock(a: Segment, b: Segment, mine: Curve, theirs: Curve) -> bool:
     lags = np.abs(mine.times - theirs.times)
     if np.isnan(lags).all():
         # Only other lines are dated, and two logs of one launch would share those of its start.
+        if one_format and not any(where(s).plain or where(s).stream for s in (a, b)):
+            return overlap(a.period, b.period) >= -FLUSH_SECONDS  # each is named for its own job
         both_launched = one_format and "launch" in a.kinds and "launch" in b.kinds
         return not both_launched or overlap(a.period, b.period) >= -LAG_SECONDS
     lag = float(np.nanmin(lags))

@@ -106,6 +106,8 @@ def _by_name(name: str, spaced: str, unit: str, whole: bool) -> Claim | None:
     claim = canonical(name) or _TERSE.get(spaced)
     if claim is None:
         return None if unit or whole else _SPLITS.get(spaced)
+    if claim.metric == "loss" and unit in _SECONDS:
+        return None  # a profiler's time for computing it
     # Bytes or megabytes, with no telling which.
     unitless = whole and not unit and not re.search(r"[gm]i?b|bytes", spaced)
     return None if claim.metric == "memory" and (unit == "%" or unitless) else claim

@@ -33,7 +33,8 @@ _HINT = re.compile(
 )
 # For `chatter`: those hints in bytes, and how an entry begins or ends.
 SIGNS = (
-    r"loss|step|iter|epoch|batch|reward|\bit[ =:]|update|gnorm|mse=|up\. 0|\bep |0:? (?:train|val) [0n]"
+    r"loss|step|iter|epoch|batch|reward|\bit[ =:]|update|gnorm|mse=|up\. 0|\bep "
+    r"|0:? (?:train|val) [0n]"
     r"|\xe6\x8d\x9f\xe5\xa4\xb1|\xe2\x80\xa2 |- E0E|[=:]\s*-?(?:0[-+0,.e]*|nan|inf)\s*$"
 )
 _ENTRY = re.compile(

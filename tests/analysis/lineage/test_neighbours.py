@@ -600,3 +600,25 @@ def test_a_long_training_with_few_records_was_no_trial(logs, store):
     append(logs / "train.log", "".join(loop(n, n) for n in range(100, 501, 100)))
     append(logs / "train.log", f"Training complete!\n{loop(1, 30)}")
     assert sorted(shapes(read(store, logs))) == [[(1, 30)], [(100, 500)]]
+
+
+def test_trials_with_one_seed_are_told_apart_by_the_dates_of_their_start_up(logs, store):
+    for name, minute in (("pinned", 10), ("prefetch", 12)):
+        append(logs / f"{name}.log", f"2026-03-02 03:{minute}:25,125 - INFO - Hello\n{loop(1, 30)}")
+    assert shapes(read(store, logs)) == [[(1, 30)]] * 2
+
+
+def test_a_log_with_only_an_epochs_summary_is_of_the_launch_that_opened_with_it(logs, store):
+    records = (event(n, simple("loss", loss_at(n))) for n in range(1, 59))
+    append(logs / "tb" / "events.out.tfevents.1.node", "").write_bytes(b"".join(records))
+    for seconds, words in ((0, "Hello"), (40, "Epoch 1: total training loss 356.10")):
+        stamp = time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(T0 + seconds + 9 * 3600))
+        append(logs / "train.log", f"{stamp} {words}\n")
+    assert shapes(read(store, logs)) == [[(1, 58)]]
+
+
+def test_trainer_states_that_part_before_the_first_save_resumed_nothing(logs, store):
+    for last, seed in ((200, "a"), (400, "b")):
+        losses = {n: loss_at(n, "a" if n < 180 else seed) for n in range(10, last + 1, 10)}
+        trainer_state(logs / f"checkpoint-{last}" / "trainer_state.json", losses, save_steps=200)
+    assert shapes(read(store, logs)) == [[(10, 200), (10, 400)]]

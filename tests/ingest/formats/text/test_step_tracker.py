@@ -187,3 +187,7 @@ def test_a_setting_is_no_current_epoch(setting):
 def test_a_loss_is_found_behind_a_prefix_or_under_a_terse_name(line):
     text = "".join(f"{line.format(n=n)}\n" for n in (2, 4))
     assert read_one(text).curve("loss") == [(2, 2.21), (4, 2.41)]
+
+
+def test_the_time_that_a_loss_took_is_no_loss():
+    assert read_one("step 1 | loss: 1.90 ms\nstep 2 | loss: 1.91 ms\n").curve("loss") == []
