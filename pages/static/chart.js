@@ -98,7 +98,7 @@ class Chart {
     } finally {
       if (request === this.request) this.fetching = false;
       // A figure that is slow to make or to draw is asked for less often.
-      this.rested = performance.now() + Math.min(2 * (performance.now() - began), 10_000);
+      this.rested = performance.now() + Math.min(4 * (performance.now() - began), 10_000);
     }
   }
 

@@ -56,6 +56,8 @@ function showStale(why) {
     notice = Object.assign(document.createElement("div"), { className: "stale-notice" });
     notice.role = "alert";
     document.body.append(notice);
+    // A class, since `body:has(…)` would be checked again for every element that a chart draws.
+    document.body.classList.add("stale");
   }
   const text = `This page is stale: nothing on it has been updated since ${when}. ${why}`;
   if (notice.textContent !== text) notice.textContent = text;
@@ -65,4 +67,5 @@ export default function ({ data }) {
   if (data === link.beat) return;
   Object.assign(link, { beat: data, heard: Date.now(), back: null });
   document.querySelector(".stale-notice")?.remove();
+  document.body.classList.remove("stale");
 }
