@@ -5,13 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from msgspec import Struct
+
 from domain.durations import in_words
 
 Action = Literal["wait", "reduce_lr", "roll_back", "restart", "stop", "investigate"]
 
 
-@dataclass(frozen=True)
-class RecipeStep:
+class RecipeStep(Struct, frozen=True):
     text: str
     command: str | None = None
 
@@ -37,8 +38,7 @@ class Advice:
     detail: str = ""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Cost:
+class Cost(Struct, frozen=True, kw_only=True):
     """What some steps cost, with as much as is known."""
 
     steps: int

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from msgspec import Struct
+
 from domain.incidents import Severity
 from domain.kinds import IncidentKind
 from domain.logs import SegmentId
@@ -45,8 +47,7 @@ RESHAPING = frozenset(
 Scope = Literal["run", "attempt", "step"]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Seen:
+class Seen(Struct, frozen=True, kw_only=True):
     """An incident as it stood when a person judged it. The verdict lapses if it gets worse."""
 
     kind: IncidentKind

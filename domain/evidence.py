@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from msgspec import Struct
+
 # A guess never reassures, and only what is stated may move a file or stop a job.
 Strength = Literal[
     "stated",  # a person, the job, the scheduler or the disk says so
@@ -14,8 +16,7 @@ Strength = Literal[
 STRENGTHS: tuple[Strength, ...] = ("stated", "inferred", "guessed")  # strongest first
 
 
-@dataclass(frozen=True)
-class Evidence:
+class Evidence(Struct, frozen=True):
     """A line of a log. With a `line` of 0 it points at the whole file."""
 
     path: str

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from msgspec import Struct
 
-@dataclass(frozen=True)
-class LossForecast:
+
+class LossForecast(Struct, frozen=True):
     value: float
     low: float
     high: float

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from operator import add
 
 from msgspec import Struct
@@ -40,8 +39,7 @@ class TimeSplit(Struct, frozen=True):
 PARTS = TimeSplit.__struct_fields__
 
 
-@dataclass(frozen=True)
-class Goodput:
+class Goodput(Struct, frozen=True):
     # None, like `wall_seconds`, where some of the wall time cannot be told
     fraction: float | None = None
     wall_seconds: float | None = None

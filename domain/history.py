@@ -85,8 +85,7 @@ class AttemptLog:
         return len(series) if self.kept_until is None else series.search(self.kept_until + 1)
 
 
-@dataclass(frozen=True, eq=False)
-class RunLog:
+class RunLog(Struct, frozen=True, eq=False, dict=True):
     name: str
     attempts: Sequence[AttemptLog]
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 IncidentKind = str  # a key of `KINDS`
 
@@ -14,8 +15,7 @@ Harm = Literal[
 ]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Kind:
+class Kind(Struct, frozen=True, kw_only=True):
     title: str
     advice: str  # the row of `analysis/advice/policy.py` that answers it while it is open
     harm: Harm = "none"  # what it does to the weights

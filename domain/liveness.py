@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+
+from msgspec import Struct
 
 from domain.logs import SegmentId
 
 
-@dataclass(frozen=True)
-class Sighting:
+class Sighting(Struct, frozen=True):
     """How far a run's latest attempt had come when it was last looked at."""
 
     attempt: SegmentId
@@ -79,9 +80,8 @@ class Writer:
     written: float = 0.0  # when the log had last changed, as it exited
 
 
-@dataclass(frozen=True)
-class Signs:
+class Signs(Struct, frozen=True):
     """What is known of the runs' jobs from outside their logs."""
 
-    jobs: Mapping[str, Job] = field(default_factory=dict)  # by job id
-    writers: Mapping[str, Writer] = field(default_factory=dict)  # by the log's path
+    jobs: Mapping[str, Job] = {}  # by job id
+    writers: Mapping[str, Writer] = {}  # by the log's path

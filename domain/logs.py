@@ -207,8 +207,7 @@ class Chunk(Struct, frozen=True, eq=False):
     restart: bool = False
 
 
-@dataclass(frozen=True)
-class Problem:
+class Problem(Struct, frozen=True):
     """Why a path, or part of one, could not be read."""
 
     path: str

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 Goal = Literal["min", "max"]
 
@@ -12,8 +13,7 @@ Goal = Literal["min", "max"]
 SPEEDS = ("mfu", "hfu", "tflops", "tokens_per_sec", "samples_per_sec", "step_time")
 
 
-@dataclass(frozen=True)
-class Metric:
+class Metric(Struct, frozen=True):
     title: str
     unit: str = ""
 

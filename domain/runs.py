@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from msgspec import Struct
+
 from domain.advice import Advice, Resume
 from domain.edits import Note
 from domain.evidence import Evidence, Reason
@@ -76,8 +78,7 @@ class Exit:
     why: Reason | None = None
 
 
-@dataclass(frozen=True)
-class Change:
+class Change(Struct, frozen=True):
     """One difference between an attempt and the one before it."""
 
     key: str
@@ -85,8 +86,7 @@ class Change:
     after: str | None
 
 
-@dataclass(frozen=True)
-class Restart:
+class Restart(Struct, frozen=True):
     """What a restart changed and what it cost."""
 
     changes: tuple[Change, ...] = ()
@@ -122,8 +122,7 @@ class Attempt:
     grouping: tuple[Reason, ...] = ()
 
 
-@dataclass(frozen=True)
-class Latest:
+class Latest(Struct, frozen=True):
     """A metric's newest point."""
 
     metric: str
@@ -131,8 +130,7 @@ class Latest:
     value: float
 
 
-@dataclass(frozen=True)
-class Loss:
+class Loss(Struct, frozen=True):
     points: int = 0  # over all attempts, abandoned ones included
     first: tuple[int, float] | None = None
     last: tuple[int, float] | None = None
@@ -151,16 +149,14 @@ class Headline:
     sparkline: tuple[float, ...] = ()  # the kept curve's bucket means
 
 
-@dataclass(frozen=True, kw_only=True)
-class MergeOffer:
+class MergeOffer(Struct, frozen=True, kw_only=True):
     """Another run that might be this one, on evidence too weak to act on."""
 
     run: str
     why: Reason
 
 
-@dataclass(frozen=True)
-class Caveat:
+class Caveat(Struct, frozen=True):
     """Something that cannot be checked for this run, and how to make it checkable."""
 
     text: str

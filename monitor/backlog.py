@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from analysis.lineage.grouping import Grouped
 from analysis.lineage.union_find import UnionFind
@@ -25,8 +26,7 @@ def earliest(stages: Iterable[Progress]) -> Progress:
     return Progress(min(revisions), min(edits))
 
 
-@dataclass(frozen=True, eq=False)
-class Job:
+class Job(Struct, frozen=True, eq=False):
     """The making of one family's records."""
 
     runs: Sequence[tuple[Grouped, RunOptions]]

@@ -5,12 +5,12 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Iterator
 from copy import copy
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 from operator import attrgetter
 
 import numpy as np
+from msgspec import Struct
 
 from domain.curves import Chain, Curve, Ints, Scaled, Series
 from domain.logs import StepRule
@@ -142,8 +142,7 @@ class StoredSeries:
         return outline
 
 
-@dataclass(eq=False)
-class RecordOrder:
+class RecordOrder(Struct, eq=False, dict=True):
     """Steps for a log that gave none: how many training records it had logged by each point."""
 
     lead: StoredSeries
@@ -156,8 +155,7 @@ class RecordOrder:
         return np.maximum(self._positions.searchsorted(positions, "right"), 1)
 
 
-@dataclass(frozen=True)
-class Slice:
+class Slice(Struct, frozen=True):
     """Points of a stored series, and the factor that gives them their unit."""
 
     series: StoredSeries

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
+from msgspec import Struct
 
 from analysis.detectors.arrays import finite
 from analysis.detectors.rules import Rules
@@ -24,8 +24,7 @@ if TYPE_CHECKING:
 MOST_READ = 4096
 
 
-@dataclass(frozen=True)
-class Context:
+class Context(Struct, frozen=True):
     """The attempt being examined. A scan may ask only about steps that it has been fed."""
 
     log: RunLog
