@@ -14,7 +14,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from domain.errors import StoreError
-from domain.logs import Chunk, Problem
+from domain.logs import Chunk, Problem, Source
 from domain.options import Root
 from domain.runs import Run
 from ingest.files.roots import public_path
@@ -229,22 +229,31 @@ class Monitor:
 
     def findings(self, now: float) -> tuple[list[Run], list[Problem]]:
         """The runs and the problems under this monitor's roots, in a store that may hold others."""
-        roots = self.watched
         sources = stored_sources(self.client.catalog)
+        own = self._under_roots(sources)
+        elsewhere = {source.path for source in sources} - {source.path for source in own}
+        problems = [problem for problem in self.client.problems() if problem.path not in elsewhere]
+        return self._runs_in(own, now), problems
+
+    def runs(self, now: float) -> list[Run]:
+        """Those under this monitor's roots."""
+        return self._runs_in(self._under_roots(stored_sources(self.client.catalog)), now)
+
+    def _under_roots(self, sources: Sequence[Source]) -> list[Source]:
+        roots = self.watched
         folders = tuple(f"{root.rstrip('/')}/" for root in roots)
-        own = {
-            s.id: s
-            for s in sources
-            if s.root in roots or s.path in roots or s.path.startswith(folders)
-        }
-        elsewhere = {source.path for source in sources} - {source.path for source in own.values()}
-        runs = [
+        return [
+            s for s in sources if s.root in roots or s.path in roots or s.path.startswith(folders)
+        ]
+
+    def _runs_in(self, sources: Sequence[Source], now: float) -> list[Run]:
+        ids = {source.id for source in sources}
+        return [
             run
             for run in self.client.runs(now, hidden=True)
-            if any(s.source in own for a in run.attempts for s in a.segments)
-        ]
-        return runs, [
-            problem for problem in self.client.problems() if problem.path not in elsewhere
+            if any(
+                segment.source in ids for attempt in run.attempts for segment in attempt.segments
+            )
         ]
 
     def step(self, now: float, seconds: float | None = None) -> list[Run]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import PurePosixPath
@@ -54,7 +55,9 @@ class _State(msgspec.Struct, omit_defaults=True):
     lanes: dict[str, Lane] = {}
     skip: int = 0  # bytes left of a record that is being passed over
     lost: bool = False
+    # Where the present launch logged its first point, and its first of a training metric.
     first_point: int | None = None
+    first_record: int | None = None
     settings: int = 0
     framework: str | None = None
 
@@ -83,6 +86,21 @@ def _in_validation_folder(path: PurePosixPath) -> bool:
     """Keras's `validation/` and PyTorch's `Loss_val/` hold the same tags as training does."""
     said = words(path.parent.name)
     return bool(said) and is_evaluation(said[-1]) and (len(said) == 1 or "loss" in said)
+
+
+def _time_of(event: Event) -> float | None:
+    return event.time if math.isfinite(event.time) else None
+
+
+def _begins_training(event: Event) -> bool:
+    """Whether it holds the arguments that a Hugging Face Trainer writes at each `train()`."""
+    arguments = event.texts.get("args")
+    return isinstance(arguments, dict) and "output_dir" in arguments
+
+
+def _first_position(curves: Iterable[Curve], after: int) -> int | None:
+    later = (curve.positions[curve.positions.searchsorted(after, "right") :] for curve in curves)
+    return min((int(positions[0]) for positions in later if len(positions)), default=None)
 
 
 class _Parser:
@@ -197,13 +215,16 @@ class _Parser:
         for tag, pieces in found.curves.items():
             named[label(tag)] += pieces
         batch = Batch({tag: merged(pieces) for tag, pieces in named.items()})
-        if state.first_point is None and batch.curves:
-            state.first_point = min(int(curve.positions[0]) for curve in batch.curves.values())
+        self._note_first_points(batch, after=-1)
         state.framework = state.framework or framework_of(batch.curves, _TELLTALES)
         batch.marks = [Mark(at, "gap", text="a damaged record") for at in found.damage]
         for position, event in found.others:
+            if event.opens_file or self._trains_again(position, event):
+                batch.launches.append(position)
+                batch.marks.append(Mark(position, "launch", time=_time_of(event)))
+                state.first_point = state.first_record = None
+                self._note_first_points(batch, after=position)
             batch.marks += self._marks(position, event)
-            batch.launches += [position] if event.opens_file else []
         if (curve := batch.curves.get(_FINISH)) is not None:
             ends = zip(
                 curve.positions.tolist(), curve.steps.tolist(), curve.times.tolist(), strict=True
@@ -212,15 +233,26 @@ class _Parser:
         batch.marks.sort(key=lambda mark: mark.position)
         return batch
 
+    def _note_first_points(self, batch: Batch, after: int) -> None:
+        state = self._state
+        if state.first_point is None:
+            state.first_point = _first_position(batch.curves.values(), after)
+        if state.first_record is None:
+            training = (curve for tag, curve in batch.curves.items() if self._segmenter.trains(tag))
+            state.first_record = _first_position(training, after)
+
+    def _trains_again(self, position: int, event: Event) -> bool:
+        """A notebook that calls an interrupted Trainer again goes on in the same file."""
+        first = self._state.first_record
+        return first is not None and first < position and _begins_training(event)
+
     def _marks(self, position: int, event: Event) -> list[Mark]:
-        state, time = self._state, event.time if math.isfinite(event.time) else None
-        if event.opens_file:
-            return [Mark(position, "launch", time=time)]
+        state = self._state
         if event.checkpoint is not None:
-            return [Mark(position, "save", event.step, time, text=event.checkpoint)]
+            return [Mark(position, "save", event.step, _time_of(event), text=event.checkpoint)]
         config = dict(event.hparams)
         # Text that comes once training is under way is a generated sample.
-        if state.first_point is None or position < state.first_point:
+        if state.first_point is None or position < state.first_point or _begins_training(event):
             for tag, entries in event.texts.items():
                 config |= (
                     entries

@@ -120,6 +120,35 @@ def test_text_before_training_is_config_and_text_after_it_is_not():
     assert "hf_aaa" not in repr(segment.marks)
 
 
+def _arguments(**values):
+    return w.event(0, w.text("args", json.dumps({"output_dir": "out", **values})))
+
+
+@pytest.mark.parametrize("cut_every", [50, 700, 1 << 20])
+def test_each_call_of_a_trainer_is_a_launch_with_its_own_settings(cut_every):
+    model = w.event(0, w.text("model_config", json.dumps({"hidden_size": 8})))
+    first, second = [_arguments(max_steps=20), *RECORDS[:10]], [_arguments(max_steps=40), model]
+    data = b"".join([w.VERSION, *first, *second, *RECORDS[10:20]])
+    segments = read(FILE, data, cuts=range(cut_every, len(data), cut_every), restarts={1, 5})
+    assert [segment.steps()[0] for segment in segments] == [1, 11]
+    assert [segment.told("fact")["total_steps"] for segment in segments] == ["20", "40"]
+    assert [len(segment.marked("launch")) for segment in segments] == [1, 1]
+    assert segments[1].told("setting")["model_config.hidden_size"] == "8"
+
+
+def test_an_evaluation_before_training_is_no_launch_of_its_own():
+    evaluated = w.event(0, w.simple("eval/loss", 3))
+    segment = only(FILE, b"".join([w.VERSION, evaluated, _arguments(max_steps=20), *RECORDS]))
+    assert segment.told("fact")["total_steps"] == "20"
+
+
+def test_a_large_cycle_and_the_records_after_it_make_one_curve(monkeypatch):
+    monkeypatch.setattr("ingest.formats.events._SLICE", 1 << 16)
+    steps = range(200, 3000)
+    segment = only(FILE, b"".join(w.event(step, w.simple("loss", step)) for step in steps))
+    assert segment.curve() == [(step, step) for step in steps]
+
+
 def test_the_trainers_summary_marks_the_finish():
     segment = only(FILE, b"".join([*RECORDS, w.event(300, w.simple("train/total_flos", 60))]))
     assert [mark.step for mark in segment.marked("finish")] == [300]
