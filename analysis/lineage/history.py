@@ -93,7 +93,8 @@ def _lead(chosen: Mapping[str, Chosen], first: Segment) -> Chosen | None:
         if metric in chosen:
             return chosen[metric]
     # Metrics with no known name give steps only where nothing else says what the segment is.
-    other = None if "launch" in first.kinds else next(iter(chosen.values()), None)
+    known = "launch" in first.kinds or first.header.framework
+    other = None if known else next(iter(chosen.values()), None)
     # An evaluation before training is no step.
     return other if other and step_at(other.series, -1) > 0 else None
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from enum import IntEnum
@@ -27,6 +28,7 @@ JOIN_SHARE = 0.06
 GAP_RECORDS = 3  # a killed job may lose its last few buffered records
 LATE_RECORDS = 20  # no fresh start leaves this many records out
 MOST_CANDIDATES = 24  # launches whose losses are compared with a resume, the likeliest first
+_HUB_NAME = re.compile(r"(?!.*(?:checkpoint|ckpt|final|output))\w[\w-]*/[\w.-]+", re.IGNORECASE)
 
 
 class Nearness(IntEnum):
@@ -125,6 +127,12 @@ def _same_checkpoint(earlier: Launch, child: Launch) -> bool:
     # The jobs of a sweep may all log their first record a little late.
     far_in = child.first_step > LATE_RECORDS * (child.main.interval or math.inf)
     return (far_in or child.resume is not None) and nearness(earlier, child) == Nearness.LIKE_NAMES
+
+
+def _tunes_another_model(parent: Launch, child: Launch) -> bool:
+    """Whether they name different models on a hub. A path may be that of a checkpoint."""
+    names = {parent.facts.model or "", child.facts.model or ""}
+    return len(names) == 2 and all(map(_HUB_NAME.fullmatch, names))
 
 
 def _began_later(a: Launch, b: Launch) -> bool:
@@ -248,6 +256,7 @@ class Parents:
         around = self._under[above] + self._under[folder] + self._in[above]
         for launches in (self._in[folder], around):
             adjoining = [x for x in launches if reaches(x, child) or _same_checkpoint(x, child)]
+            adjoining = [x for x in adjoining if not _tunes_another_model(x, child)]
             if fitting := [found for found in self._ranked(child, adjoining) if found.sign]:
                 return self._likeliest(child, fitting)
         return None

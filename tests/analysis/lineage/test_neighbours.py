@@ -622,3 +622,18 @@ def test_trainer_states_that_part_before_the_first_save_resumed_nothing(logs, st
         losses = {n: loss_at(n, "a" if n < 180 else seed) for n in range(10, last + 1, 10)}
         trainer_state(logs / f"checkpoint-{last}" / "trainer_state.json", losses, save_steps=200)
     assert shapes(read(store, logs)) == [[(10, 200), (10, 400)]]
+
+
+def test_a_launch_that_tunes_another_model_continues_nothing(logs, store):
+    for name, first, last in (("meta/llama", 1, 60), ("mistral/small", 61, 90)):
+        append(logs / f"job-{10000 + first}.log", namespace(model_name=name) + loop(first, last))
+    assert sorted(shapes(read(store, logs))) == [[(1, 60)], [(61, 90)]]
+
+
+def test_a_trainer_that_logs_only_its_summary_took_no_step(logs, store):
+    tracked(logs, 1, 20, output_dir="/models/llama")
+    summary = wandb_history({"train/global_step": 20, "train/epoch": 1.0, "_timestamp": T0 + 7200})
+    path = logs / "wandb" / "run-20260302_020000-id2" / "run-id2.wandb"
+    run = wandb_run("id2", {"output_dir": "/models/llama"})
+    append(path, "").write_bytes(wandb_file([run, summary]))
+    assert shapes(read(store, logs)) == [[(1, 20), (None, None)]]
