@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 
+from analysis.detectors.arrays import median
 from analysis.memo import per_attempt
 from domain.curves import EMPTY, Curve, Series
 from domain.history import AttemptLog, RunLog
@@ -77,7 +78,7 @@ def _at_shared_steps(before: Series, after: Series, shared: int) -> float | None
     new = new[(new.steps >= old.steps[0]) & (new.steps <= old.steps[-1])]
     if not len(new):
         return None
-    return float(np.median(new.values / np.interp(new.steps, old.steps, old.values)))
+    return median(new.values / np.interp(new.steps, old.steps, old.values))
 
 
 def _across_the_join(before: Series, after: Series) -> float | None:
@@ -90,7 +91,7 @@ def _across_the_join(before: Series, after: Series) -> float | None:
         return None
     slope = (tail.values[1] - tail.values[0]) / interval
     expected = tail.values[1] + slope * (new.steps - tail.steps[1])
-    return float(np.median(new.values / expected)) if (expected > 0).all() else None
+    return median(new.values / expected) if (expected > 0).all() else None
 
 
 def _positive(curve: Curve) -> Curve:

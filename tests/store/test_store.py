@@ -2,6 +2,7 @@ import sqlite3
 import time
 from concurrent.futures import Future
 from contextlib import closing
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -111,6 +112,23 @@ def test_a_provisional_line_is_replaced_when_its_file_grows(store):
     store.add([3, 4])
     assert (store.loss.read().values.tolist(), store.segment.lines()) == ([0.5, 1, 1.5, 2], [])
     assert store.loss.identity != before.identity
+
+
+def test_chunks_that_share_a_commit_take_effect_in_order(store):
+    def chunk(source, step, *, dropped=(), **flags):
+        column = Column("loss", Curve.of([step], [step]), "loss")
+        segment = SegmentChunk(SegmentHeader(0), [column], (), [Line(step, step, "")], dropped)
+        return Chunk(Source(source, f"/logs/{source}", cursor=Cursor(step)), [segment], **flags)
+
+    first = [chunk(1, 1), chunk(1, 2, provisional=True), chunk(1, 3, dropped=[1])]
+    second = [chunk(2, 7), chunk(2, 8, restart=True), chunk(2, 9)]
+    commit(store.catalog, store.parts, [*chain.from_iterable(zip(first, second, strict=True))])
+    store.mirror.refresh()
+    stored = {
+        id_.source: (segment.lead.read().values.tolist(), [line.number for line in segment.lines()])
+        for id_, segment in store.mirror.segments.items()
+    }
+    assert stored == {1: ([1, 3], [3]), 2: ([8, 9], [8, 9])}
 
 
 def test_a_deleted_file_keeps_its_provisional_line(store):

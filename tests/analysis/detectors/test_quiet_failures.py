@@ -167,6 +167,14 @@ def test_a_loader_that_was_fixed_is_no_longer_open():
     assert only(replaying([0, 0, 1]), "data_replay").outcome == "lasting"
 
 
+def test_a_replay_is_found_where_the_attempts_log_at_different_intervals():
+    at = steps(1100)
+    batches, later = noise(at, 0.05, 0), at[4::5] + 1000
+    first = attempt(at, loss=pretraining(at, 0) + batches)
+    second = attempt(later, 2, resume=1000, loss=pretraining(later, 0) + batches[4::5])
+    assert only(diagnose(first, second), "data_replay").evidence["correlation"] > 0.9
+
+
 def test_fresh_batches_are_no_replay():
     assert replaying([0, 1, 2]) == []
 
