@@ -8,7 +8,7 @@ costs one look-up a word.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
 
 _ONLY_LETTERS = bytes(byte if bytes([byte]).islower() else ord(" ") for byte in range(256))
@@ -95,6 +95,11 @@ class Patterns:
     @cached_property
     def _hints(self) -> Hints:
         return Hints(self._alternatives)
+
+    @property
+    def hints(self) -> Collection[str]:
+        """Lower-case texts. None of the patterns matches a line that holds none of them."""
+        return self._alternatives.keys()
 
     def possible(self, text: str) -> list[int]:
         """The places, in order, of those that may match."""

@@ -89,7 +89,7 @@ def _read_once(client: StoreClient, paths: Sequence[str]) -> tuple[list[Run], li
         monitor.read_all(progress=progress)
         from monitor.lookout import look_once  # only now, so that reading begins sooner
 
-        look_once(client, monitor.findings(time.time())[0], time.time())
+        look_once(client, monitor.runs(time.time()), time.time())
         runs, problems = monitor.findings(time.time())
         return runs, problems if runs or problems else _passed_over(client, monitor.watched)
 

@@ -67,14 +67,15 @@ class BlockOutput:
         return None if math.isnan(time := self.latest.item(line)) else time
 
     def add(self, line: int, layout: LineLayout, place: Placement) -> None:
-        if (key := (layout, place.track)) not in self._points:
+        if (points := self._points.get(key := (layout, place.track))) is None:
             segment = self.reading.additions[-1].segment
             was_full = segment.full
-            self._points[key] = _Points([segment.column(value, place) for value in layout.fields])
+            points = _Points([segment.column(value, place) for value in layout.fields])
+            self._points[key] = points
             if segment.full and not was_full:
                 why = f"{MAX_COLUMNS:,} metrics were read, and any further names are passed over"
                 self.reading.gap(self.position(line), why, self.time(line))
-        self._points[key].singles.append((line, place.step))
+        points.singles.append((line, place.step))
 
     def add_streak(self, lines: Ints, layout: LineLayout, place: Placement, offset: int) -> None:
         """Training records that go on from one just added."""

@@ -43,6 +43,7 @@ _POSSIBLE = (
 )
 SIGNS = f"(?-i:{_SURE})|{_POSSIBLE}"  # for `chatter`
 _ERRORS = Patterns([_POSSIBLE, _SURE])  # by strength
+HINTS = frozenset(_ERRORS.hints)  # every error holds one
 _FRAME = re.compile(
     r"\s*(?:File \"|frame #|raise |except |class |Exception raised from)|.*(?:Warning: |\.{4} )"
 )

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
-from domain.hints import Hints
 from ingest.formats.text.framework_messages import FRAMEWORK_MESSAGES
 from ingest.formats.text.home_made_messages import HOME_MADE_MESSAGES
 
@@ -19,7 +19,7 @@ def _rows_by_hint() -> dict[str, list[int]]:
 
 
 _ROWS = _rows_by_hint()
-_HINTS = Hints(_ROWS)
+HINTS = _ROWS.keys()
 _JOB_STARTS = re.compile(
     r"\b(?:session|run|script|job) (?:started|starting|begins)\b"
     r"|\b(?:starting|new) (?:a )?(?:new )?(?:training )?(?:session|run|job)\b",
@@ -36,13 +36,14 @@ def only_names_host(rows: tuple[int, ...]) -> bool:
     return len(rows) == 1 and MESSAGES[rows[0]].action == "rank_host"
 
 
-def find_messages(words: str, lowered: str) -> tuple[int, ...]:
-    """The rows of `MESSAGES` that fit a line: any number of facts, and one thing that happened."""
-    if not (hints := _HINTS.found_in(lowered)):
-        return ()
+def find_messages(words: str, hints: Iterable[str]) -> tuple[int, ...]:
+    """The rows of `MESSAGES` that fit a line: any number of facts, and one thing that happened.
+
+    `hints` has all of `HINTS` that the line holds.
+    """
     found: list[int] = []
     happened, lowered_words = False, words.lower()
-    for row in sorted(row for hint in hints for row in _ROWS[hint]):
+    for row in sorted([row for hint in hints for row in _ROWS.get(hint, ())]):
         message = MESSAGES[row]
         is_fact = message.action in ("fact", "rank_host")
         guesses = message.generic and message.action == "fact"

@@ -50,7 +50,7 @@ class TextParser:
                 done = len(data)
             else:
                 break
-        validations = is_validation_file(self._context.path)
+        validations = is_validation_file(self._context.path.rpartition("/")[2])
         return Parsed(done, [each.chunk(of_validations=validations) for each in reading.additions])
 
     def _read(self, reading: FileRead, lines: bytes, position: int) -> None:

@@ -14,6 +14,7 @@ from itertools import compress, islice, pairwise
 from msgspec import Struct
 from msgspec.structs import replace
 
+from domain.hints import Hints
 from ingest.formats.text import chatter
 from ingest.formats.text.arrow_use import ARROW
 from ingest.formats.text.decorations import (
@@ -27,10 +28,12 @@ from ingest.formats.text.decorations import (
     words_after,
 )
 from ingest.formats.text.dumps import is_dump
+from ingest.formats.text.excerpts import HINTS as ERROR_HINTS
 from ingest.formats.text.excerpts import alarm_of
 from ingest.formats.text.glued_lines import between_bars, between_records
 from ingest.formats.text.layouts import LineLayout
 from ingest.formats.text.locator import LinePlan, Locator, Number, plan_of
+from ingest.formats.text.messages import HINTS as MESSAGE_HINTS
 from ingest.formats.text.messages import MESSAGES, find_messages, only_names_host
 from ingest.formats.text.pairs import Span
 from ingest.formats.text.rank_reports import Report, find_report
@@ -46,6 +49,7 @@ MAX_MESSAGE = 2000
 _CACHE_BYTES = 16 << 20
 _SAMPLE = 30  # lines
 _DESCRIBING_SECONDS = 5e-5  # a line
+_HINTS = Hints([*MESSAGE_HINTS, *ERROR_HINTS])
 _WIDE = re.compile(r"0(?<![\w,]0)0+")
 _ROUNDED_RATE = re.compile(r"/lr:(?=0\.000(?![0e]))")  # older verl prints any rate as 0.000
 _SPACES = re.compile(r"   +")
@@ -121,7 +125,7 @@ def shapes_of(lines: Sequence[bytes], openings: Collection[int], in_table: bool)
         for at in compress(new, chatter.is_chatter([lines[at] for at in new])):
             masked = lines[at]
             if len(masked) < MAX_RECORD and zlib.crc32(masked) not in wanted:
-                shapes[at] = _chatter(_stamps(masked, anywhere=False))
+                shapes[at] = _chatter(find_stamps(masked, anywhere=False))
     described = [shape or SHAPES[masked] for masked, shape in zip(lines, shapes, strict=True)]
     if not in_table and any(shape.heading for shape in described):
         return shapes_of(lines, openings, in_table=True)
@@ -144,10 +148,6 @@ def _first_filled(lines: Sequence[bytes]) -> Iterator[bytes]:
 @lru_cache(maxsize=256)
 def _chatter(stamps: tuple[tuple[int, Stamp], ...]) -> Shape:
     return Shape(text=True, stamps=stamps)
-
-
-def _stamps(masked: bytes, *, anywhere: bool) -> tuple[tuple[int, Stamp], ...]:
-    return find_stamps(masked.decode("latin-1"), anywhere)
 
 
 def parts_of(masked: bytes, seams: tuple[int, ...]) -> list[bytes]:
@@ -189,7 +189,10 @@ def _describe(masked: bytes) -> Shape:
         return BLANK
     lowered, bar = text.lower().rstrip(), find_bar(text)
     words = words_after(text, prefix, bar)
-    messages = find_messages(words[:MAX_MESSAGE], lowered[:MAX_MESSAGE])
+    hints = _HINTS.found_in(lowered[:MAX_MESSAGE])
+    messages = find_messages(words[:MAX_MESSAGE], hints) if hints else ()
+    # The words after a long bar lie beyond what was searched for hints.
+    may_be_error = not ERROR_HINTS.isdisjoint(hints) or len(text) - len(words) > MAX_MESSAGE // 2
     locator = Locator(masked, text)
     report = None if messages else find_report(text, prefix, locator.span)
     plan = None if report else _plan(text, lowered, words, messages)
@@ -197,11 +200,10 @@ def _describe(masked: bytes) -> Shape:
     role = layout.role if layout else None
     shape = Shape(
         text=bool(words.strip(" []0:") if bar else words.strip()),
-        stamps=_stamps(masked, anywhere=role == "train"),
+        stamps=find_stamps(masked, anywhere=role == "train"),
         messages=messages,
-        names_host=not plan and only_names_host(messages),
-        alarm=alarm_of(words, lowered),
-        source=bounds_code(words) or _doubt(words, layout, messages),
+        alarm=alarm_of(words, lowered) if may_be_error else None,
+        source=bounds_code(words),
         report=report,
     )
     if bar:
@@ -209,6 +211,9 @@ def _describe(masked: bytes) -> Shape:
     if plan:
         _add_record(shape, plan, locator, text)
         shape.clipped |= len(masked) == MAX_RECORD
+    if plan or messages:
+        shape.names_host = not plan and only_names_host(messages)
+        shape.source = shape.source or _doubt(words, layout, messages)
     if plan or messages or shape.bar:
         shape.label = locator.span(label_span(text))
     elif not report:

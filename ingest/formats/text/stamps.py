@@ -94,12 +94,13 @@ def _weights(template: str) -> Floats:
     return weights
 
 
-def find_stamps(text: str, anywhere: bool) -> tuple[tuple[int, Stamp], ...]:
+def find_stamps(masked: bytes, *, anywhere: bool) -> tuple[tuple[int, Stamp], ...]:
     """The offset and spelling of a line's time, and of a local one after a collector's UTC one.
 
     A date in the middle of a sentence is some other time than now, so it counts only with
     `anywhere`, which is for records.
     """
+    text = masked.decode("latin-1")
     if "0:00:00" not in text:
         epoch = _EPOCH.search(text) if "time_ms" in text else None
         return (_spelling([epoch], zone=0),) if epoch else ()
