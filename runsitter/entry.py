@@ -16,6 +16,9 @@ _FIRST_COLLECTION, _LATER_COLLECTIONS = 250_000, 50_000
 
 
 def _collect_sooner(*_: object) -> None:
+    """Before the first collection, which is spared what start-up made: that is kept for good."""
+    gc.callbacks.remove(_collect_sooner)
+    gc.freeze()
     gc.set_threshold(_LATER_COLLECTIONS, 50)
 
 
