@@ -116,7 +116,7 @@ class Tailing:
         self.live: set[Tail] = set()  # looked at so often that a file event would add nothing
         self.reading: set[Tail] = set()
         self.finished_bytes = 0  # of the files of this import that are done
-        self.workers = Workers()
+        self.workers = Workers(follow)
 
     @property
     def crowded(self) -> bool:

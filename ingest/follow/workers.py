@@ -151,7 +151,10 @@ def _fork(channel: socket.socket) -> Callable[[], None]:
 class Workers:
     """The processes are used when there is much to read, and end when it is done."""
 
-    def __init__(self) -> None:
+    def __init__(self, follow: bool = False) -> None:
+        # A worker's queue is of smaller files than those that are left, and so costs more a byte.
+        # Without a margin, a single read would end in waiting for it.
+        self._margin = 1 if follow else 2
         self._processes: list[_Process] = []
         self._thread = Worker()
         self._wanted = False  # since the processes were last ended
@@ -194,7 +197,7 @@ class Workers:
         if (worker := min(ready, key=lambda process: process.queued, default=None)) is None:
             return None
         has_room = worker.jobs < DEPTH or (is_last and worker.queued < MOST_QUEUED)
-        return worker if has_room and more_than(worker.queued) else None
+        return worker if has_room and more_than(self._margin * worker.queued) else None
 
     def close(self) -> None:
         self._wanted = False
