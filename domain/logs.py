@@ -90,8 +90,7 @@ class Facts:
     recompute: bool | None = None
 
 
-@dataclass(frozen=True)
-class StepRule:
+class StepRule(Struct, frozen=True):
     """How steps are inferred where records carry none.
 
     Their stored step is the count of training records so far.
@@ -134,8 +133,7 @@ class SegmentHeader:
     last_record: int | None = None  # the position of the latest training record
 
 
-@dataclass(frozen=True, eq=False)
-class Column:
+class Column(Struct, frozen=True, eq=False):
     """New points under one logged name, with steps, times and values as printed."""
 
     name: str
@@ -147,8 +145,7 @@ class Column:
     rank: int = 0
 
 
-@dataclass(frozen=True, eq=False)
-class SegmentChunk:
+class SegmentChunk(Struct, frozen=True, eq=False):
     """What one read adds to one segment."""
 
     header: SegmentHeader

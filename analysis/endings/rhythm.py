@@ -242,7 +242,9 @@ def _usual(attempt: AttemptLog) -> float | None:
         return float(median(gaps.tolist()))
     step_times = attempt.series.get("step_time", EMPTY).read(-64).values
     if len(step_times := step_times[np.isfinite(step_times) & (step_times > 0)]):
-        return float(np.median(step_times) * max(1.0, float(np.median(np.diff(recent.steps)))))
+        return float(
+            median(step_times.tolist()) * max(1.0, median(np.diff(recent.steps).tolist() or [1]))
+        )
     return None
 
 
@@ -266,7 +268,7 @@ def _buffering(attempt: AttemptLog, rhythm: Rhythm) -> float:
     sizes = np.diff(_records(attempt).read(-64).positions)
     if rhythm.pauses or not len(sizes):
         return 0.0
-    return 2 * rhythm.usual * BUFFER / max(32.0, float(np.median(sizes)))
+    return 2 * rhythm.usual * BUFFER / max(32.0, float(median(sizes.tolist())))
 
 
 def _start_up(log: RunLog) -> float:

@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from analysis.detectors.arrays import median
 from analysis.lineage.companions import host_of, stepless_outputs
 from analysis.lineage.evidence import Claim, Link, Pointer, claim
 from analysis.lineage.features import (
@@ -391,6 +392,6 @@ def _like_level(a: Segment, b: Segment) -> bool:
     others = between(dense, int(points.steps[0]) - 1, int(points.steps[-1])) if points else points
     if not len(others := others[np.isfinite(others.values)]):
         return False
-    mine = float(np.median(points.values))
-    theirs = float(np.median(np.interp(points.steps, others.steps, others.values)))
+    mine = median(points.values)
+    theirs = median(np.interp(points.steps, others.steps, others.values))
     return abs(mine - theirs) <= LIKE_LEVEL * max(abs(mine), abs(theirs))

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from analysis.detectors.arrays import median
 from analysis.lineage.cumulative import goes_on_through
 from analysis.lineage.dead_launches import outlived
 from analysis.lineage.evidence import Claim, Link, Veto, claim
@@ -70,8 +71,8 @@ def _level(values: Floats) -> tuple[float, float]:
     values = values[np.isfinite(values)]
     if not len(values):
         return np.nan, np.nan
-    noise = np.median(np.abs(np.diff(values))) if len(values) > 1 else 0.0
-    return float(np.median(values)), float(noise)
+    noise = median(np.abs(np.diff(values))) if len(values) > 1 else 0.0
+    return median(values), noise
 
 
 def _seam(parent: Launch, child: Launch) -> float | None:
