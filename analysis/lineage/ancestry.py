@@ -21,7 +21,7 @@ def origin_of(attempt: AttemptLog, earlier: Sequence[AttemptLog]) -> Origin:
     elif stated is not None:
         # A framework may say "resuming at 1000" and then run step 1000 again.
         limit = min(stated, attempt.first_step - 1)
-    elif attempt.first_step <= 1 or any(mark.kind == "fresh" for mark in attempt.marks):
+    elif attempt.first_step <= (attempt.interval or 1) or _says_fresh(attempt):
         limit = None
     else:
         limit = attempt.first_step - 1
@@ -31,6 +31,10 @@ def origin_of(attempt: AttemptLog, earlier: Sequence[AttemptLog]) -> Origin:
     if parent is None:
         return Origin(None, stated)
     return Origin(parent.number, _last_step_by(parent, limit) if stated is None else limit)
+
+
+def _says_fresh(attempt: AttemptLog) -> bool:
+    return any(mark.kind == "fresh" for mark in attempt.marks)
 
 
 def _stated_resume_step(attempt: AttemptLog) -> int | None:

@@ -43,6 +43,12 @@ class Folder(Struct, frozen=True, dict=True):
         """What it says of the experiment: "llama" for /x/llama/checkpoints, and "" for "out"."""
         return folder_name(run_folder_of(self.path))
 
+    @property
+    def names_experiment(self) -> bool:
+        """As /x/llama/checkpoints does, but not /x/output, or nanoGPT's own out-shakespeare."""
+        own = posixpath.basename(_CHECKPOINTS.sub("", self.path))
+        return bool(own) and own == self.name and not own.startswith(("out-", "out_"))
+
     def keys_upward(self) -> Iterator[str]:
         """Its own key, and those of the folders above it."""
         key = self.key

@@ -238,8 +238,7 @@ def _one_experiment(earlier: Launch, later: Launch) -> bool:
 
     A relaunch often changes the rate or the batch.
     """
-    # The configs that nanoGPT ships with save to folders such as out-shakespeare.
-    chosen = (f for f in later.save_folders if f.name and not f.name.startswith(("out-", "out_")))
+    chosen = (folder for folder in later.save_folders if folder.names_experiment)
     one_model = len({earlier.facts.model, later.facts.model} - {None}) < 2
     return bool(later.framework) and any(chosen) and one_model and _named_alike(earlier, later)
 
@@ -252,7 +251,8 @@ def _stated_difference(earlier: Launch, later: Launch) -> Claim | None:
     if setting := other_setting(earlier, later):
         return claim("other_setting", earlier.opening, later.opening, setting=setting)
     # A tracker makes up an id for every launch, also for another try at tuning one model.
-    if earlier.facts.model and later.facts.model and _named_alike(earlier, later):
+    tuned = earlier.facts.model and later.facts.model and _named_alike(earlier, later)
+    if tuned and (not later.curves or like_first_value(earlier, later)):
         return None
     ids = earlier.facts.run_id, later.facts.run_id
     if all(ids) and ids[0] != ids[1]:

@@ -244,7 +244,7 @@ class BlockSegmenter:
     def _record(self, line: int, shape: Shape, layout: LineLayout) -> Placement | None:
         output, segment = self.output, self.segment
         is_new = layout.track not in segment.tracks.tracks
-        if layout.priority == layouts.BARE and segment.launch.finished and is_new:
+        if layout.priority == layouts.BARE and segment.launch.over and is_new:
             return None  # a closing summary
         record = segment.goes_on_without_loss(self._read(line, shape, layout))
         # After the Trainer's closing summary, its records are another Trainer's.

@@ -381,7 +381,7 @@ def test_trainer_states_of_unlike_trainings_abandon_nothing(logs, store, floor, 
 
 
 def test_a_script_that_says_complete_after_ctrl_c_was_cancelled(logs, store):
-    ending = "Training interrupted! Saving checkpoint...\nTraining complete!\n"
+    ending = "Training interrupted! Saving checkpoint...\nTraining complete!\nloss\t3.0049\n"
     records = ["".join(loop(n, n) for n in range(first, first + 201, 10)) for first in (10, 210)]
     append(logs / "train-10101.log", records[0] + ending)
     append(logs / "train-10102.log", records[1] + ending)
@@ -479,10 +479,14 @@ def test_a_resumed_trainer_state_continues_the_history_that_it_repeats(logs, sto
     assert sorted(shapes(read(store, logs))) == [[(5, 60), (65, 120)], [(5, 80)]]
 
 
-def tracked(logs, hour, last, *ending, **config):
+def tracked(logs, hour, last, *ending, floor=2.5, **config):
     """One launch of a Trainer, as W&B keeps it."""
     rows = (
-        {"train/global_step": n, "train/loss": loss_at(n, hour), "_timestamp": T0 + 3600 * hour + n}
+        {
+            "train/global_step": n,
+            "train/loss": loss_at(n, "a", floor),
+            "_timestamp": T0 + 3600 * hour + n,
+        }
         for n in range(1, last + 1)
     )
     first = {"train/global_step": 0, "eval/loss": 3.0, "_timestamp": T0 + 3600 * hour}
@@ -590,10 +594,17 @@ def test_a_resume_after_ctrl_c_is_no_fork_though_the_script_said_complete(logs, 
     assert shapes(read(store, logs)) == [[(1, 60), (51, 90)]]
 
 
-def test_a_new_tracker_id_does_not_part_two_tries_at_one_model(logs, store):
-    for hour, last in ((1, 20), (2, 50)):
-        tracked(logs, hour, last, output_dir="outputs", model_name="llama")
-    assert shapes(read(store, logs)) == [[(1, 20), (1, 50)]]
+@pytest.mark.parametrize(("floor", "runs_found"), [(2.5, 1), (1.5, 2)])
+def test_a_new_tracker_id_does_not_part_two_like_tries_at_one_model(logs, store, floor, runs_found):
+    tracked(logs, 1, 20, output_dir="/data/me/output", model_name="llama")
+    tracked(logs, 2, 50, floor=floor, output_dir="/data/me/output", model_name="llama")
+    assert len(runs(read(store, logs))) == runs_found
+
+
+def test_a_fresh_start_that_logs_less_often_keeps_no_step(logs, store):
+    append(logs / "train.log", loop(1, 114) + "".join(loop(n, n) for n in range(100, 501, 100)))
+    (run,) = runs(read(store, logs))
+    assert run.goodput.lost_steps == 114
 
 
 def test_a_long_training_with_few_records_was_no_trial(logs, store):
