@@ -55,6 +55,7 @@ class _AttemptTraits:
     def __init__(self, segment: Segment) -> None:
         self.files = {file_of(segment)} if segment.trains else set()
         self.jobs = {segment.facts.job_id} - {None}
+        self.trackers = {where(segment).tracker_id} - {None}
         # In each format, the training log that goes furthest. A tracker's copy of the output may
         # have lost lines, so it is a format of its own.
         copied = is_text(segment) and where(segment).tracker_folder
@@ -63,6 +64,7 @@ class _AttemptTraits:
     def absorb(self, other: Self) -> None:
         self.files |= other.files
         self.jobs |= other.jobs
+        self.trackers |= other.trackers
         for format_, log in other.logs.items():
             mine = self.logs.get(format_, log)
             self.logs[format_] = log if log.last_step > mine.last_step else mine
@@ -73,7 +75,8 @@ class _AttemptTraits:
             return claim("other_records", *reason.pointers)
         if reason.rule not in _BY_RECORDS:
             return None
-        if self.jobs and other.jobs and self.jobs.isdisjoint(other.jobs):
+        ids = (self.jobs, other.jobs), (self.trackers, other.trackers)
+        if any(mine and theirs and mine.isdisjoint(theirs) for mine, theirs in ids):
             return claim("other_job", *reason.pointers)
         only_cumulative = all(s.source.cumulative for t in (self, other) for s in t.logs.values())
         for format_ in sorted(self.logs.keys() & other.logs.keys(), key=str):
