@@ -36,7 +36,8 @@ _ASSIGNMENT = re.compile(
     r"""(?=(?P<lead>\\?["']?(?:Bearer |Basic |Token )?)"""
     r"""(?P<value>(?<=")[^"\\]{1,4000}|(?<=')[^'\\]{1,4000}|[^\s"',;&)}\\]{1,4000}))"""
 )
-# Each row: text that must be in the line, and a pattern whose first group stays.
+# Each row: text that must be in the line, and a pattern whose first group stays. Where that text is
+# common, the pattern begins with a letter, which `re` can skip ahead to.
 _SHAPES = [
     ("://", r"(://[^\s/:@]{0,200}:)[^\s/]{1,400}(?=@)"),
     ("://", r"(://)[\w-]{20,400}(?=@)"),
@@ -47,12 +48,12 @@ _SHAPES = [
     ("hf_", r"()\bhf_[A-Za-z0-9]{30,}"),
     ("wandb_v", r"()\bwandb_v\d_\w{30,}"),
     ("sk-", r"()(?<![\w-])sk-[\w-]{20,}"),
-    ("gh", r"()\bgh[pousr]_[A-Za-z0-9]{30,}"),
+    ("gh", r"()gh(?<!\wgh)[pousr]_[A-Za-z0-9]{30,}"),
     ("_pat_", r"()\bgithub_pat_\w{30,}"),
     ("glpat-", r"()\bglpat-[\w-]{20,}"),
     ("nvapi-", r"()\bnvapi-[\w-]{20,}"),
     ("xox", r"()\bxox[abprs]-[\w-]{10,}"),
-    ("IA", r"()\bA[KS]IA[A-Z0-9]{16}\b"),
+    ("IA", r"()A(?<!\wA)[KS]IA[A-Z0-9]{16}\b"),
     ("AIza", r"()\bAIza[\w-]{35}"),
     ("eyJ", r"()(?<![\w-])eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]+"),
     ("PRIVATE KEY", r"(BEGIN [A-Z ]{0,20}PRIVATE KEY-{0,5}).+"),

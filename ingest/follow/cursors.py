@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import struct
 import zlib
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
 from hashlib import blake2b
 from itertools import takewhile
 from typing import NamedTuple
@@ -84,20 +86,20 @@ class Bookmark(msgspec.Struct, frozen=True, omit_defaults=True):
         """
         if not self.first:
             return self.ladder
-        base, opening, sums = self._base - offset, before + data[:_SPAN], [self.ladder]
-        for distance in _DISTANCES[len(self.ladder) // 4 :]:
-            if (end := base + distance) > consumed:
-                break
-            span = data[end - _SPAN : end] if end >= _SPAN else opening[: len(before) + end]
-            sums.append(_checksum(span))
-        return b"".join(sums)
+        base, opening = self._base - offset, before + data[:_SPAN]
+        reached = _DISTANCES[len(self.ladder) // 4 : bisect_right(_DISTANCES, consumed - base)]
+        spans = [
+            data[end - _SPAN : end] if end >= _SPAN else opening[: len(before) + end][-_SPAN:]
+            for end in [base + distance for distance in reached]
+        ]
+        return self.ladder + _checksums(spans)
 
     def vouches_for(self, content: Content, length: int) -> bool:
         """Whether a shorter file has the same bytes at every rung that it reaches."""
         reached = takewhile(
             lambda rung: rung <= length, map(self.rung, range(len(self.ladder) // 4))
         )
-        return self.ladder.startswith(b"".join(_checksum(content.before(rung)) for rung in reached))
+        return self.ladder.startswith(_checksums(content.before(rung)[-_SPAN:] for rung in reached))
 
 
 _SPAN = 1024  # bytes summed before a rung: a few lines
@@ -107,8 +109,9 @@ _DISTANCES = [32 * steps for steps in range(1, 16)] + [
 ]
 
 
-def _checksum(before: bytes) -> bytes:
-    return zlib.crc32(before[-_SPAN:]).to_bytes(4)
+def _checksums(spans: Iterable[bytes]) -> bytes:
+    sums = [*map(zlib.crc32, spans)]
+    return struct.pack(f">{len(sums)}I", *sums)
 
 
 def digest(data: bytes) -> bytes:

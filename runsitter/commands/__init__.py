@@ -25,13 +25,11 @@ class Command(NamedTuple):
 
 
 def store_folder(args: Namespace) -> Path:
-    from platformdirs import user_data_path
+    if not (folder := args.store or os.environ.get("RUNSITTER_STORE")):
+        from platformdirs import user_data_path
 
-    return (
-        Path(args.store or os.environ.get("RUNSITTER_STORE") or user_data_path("runsitter"))
-        .expanduser()
-        .absolute()
-    )
+        folder = user_data_path("runsitter")
+    return Path(folder).expanduser().absolute()
 
 
 def open_store(args: Namespace) -> StoreClient:

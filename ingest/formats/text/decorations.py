@@ -5,9 +5,11 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
-ESCAPE = r"\x1b(?:\[[0-9;?]{0,40}[A-Za-z]|[()][A-Z])"
+_CODE = r"(?:\[[0-9;?]{0,40}[A-Za-z]|[()][A-Z])"
+ESCAPE = rf"\x1b{_CODE}"
 _ESCAPE = re.compile(ESCAPE)
-_ESCAPE_BETWEEN_DIGITS = re.compile(rf"(?<=\d)(?:{ESCAPE}){{1,8}}(?=\d)")
+# It begins with the escape itself, which `re` can skip ahead to.
+_ESCAPE_BETWEEN_DIGITS = re.compile(rf"\x1b(?<=\d\x1b){_CODE}(?:{ESCAPE}){{0,7}}(?=\d)")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\xa0\u2007\u200b\u202f\ufeff]")
 
 _COLLECTED = re.compile(
@@ -77,11 +79,10 @@ def plain(raw: bytes) -> str:
 @lru_cache(maxsize=8)
 def prefix_length(text: str) -> int:
     """How many of a line's first characters a launcher or a log collector put there."""
-    end = 0
-    collected = "T" in text[:250] or text[:1].isdigit()
-    for pattern in (_LABEL, _COLLECTED, _LABEL) if collected else (_LABEL,):
-        end = found.end() if (found := pattern.match(text, end)) else end
-    return end
+    end = found.end() if (found := _LABEL.match(text)) else 0
+    if not (collected := _COLLECTED.match(text, end)):
+        return end
+    return (_LABEL.match(text, collected.end()) or collected).end()
 
 
 def label_span(text: str) -> tuple[int, int]:

@@ -9,7 +9,7 @@ from functools import lru_cache
 from domain.logs import Mark
 from ingest.formats.settings import setting_marks
 
-_KEY = r"(?P<key>[A-Za-z_][\w.-]{0,100})"
+_KEY = r"(?P<key>[A-Za-z_][\w.-]{0,100}+)"
 _ONE = [
     re.compile(pattern)
     for pattern in (
@@ -116,7 +116,10 @@ def _many(message: str) -> re.Match[str] | None:
 def _one(message: str) -> re.Match[str] | None:
     message = message[:2000].rstrip()
     if " .." in message or message.startswith(_OPENINGS) or message.endswith("   |"):
-        return next(filter(None, (pattern.fullmatch(message) for pattern in _ONE)), None)
+        for pattern in _ONE:
+            if found := pattern.fullmatch(message):
+                return found
+        return None
     found = _PLAIN.fullmatch(message)
     return (
         found

@@ -12,6 +12,7 @@ from ingest.formats.text.numbers import windows
 BREAKS = b"\n\r\b\0"
 _SHORTEST, _LONGEST = 4, 16  # digits of an address, after its 0x
 _NCCL_HEX = ((b"busId ", b"I"), (b"opCount ", b"C"))  # which have no 0x, and the rarest letter
+_SHORT_BLOCK = 64 << 10  # bytes, which Python searches sooner than NumPy
 _HEX = np.array([byte in b"0123456789abcdef" for byte in range(256)])
 _ALPHANUMERIC = np.array([bytes([byte]).isalnum() for byte in range(256)])
 _ZERO = np.uint8(ord("0"))
@@ -31,16 +32,20 @@ def masked_lines(data: bytes) -> list[bytes]:
     for byte in BREAKS[1:]:
         if byte in data:
             masked[raw == byte] = ord("\n")
-    if b"x" in data:
+    if _may_hold(data, b"0x", b"x"):
         starts = _ends_of(b"0x", b"x", raw)
         # An index before the start reads the last byte instead, which is a line break.
         _mask_hex(padded, starts[~_ALPHANUMERIC[raw[starts - 3]]], _SHORTEST)
     for text, letter in _NCCL_HEX:
-        if letter in data:
+        if _may_hold(data, text, letter):
             _mask_hex(padded, _ends_of(text, letter, raw), 1)
     lines = masked.tobytes().split(b"\n")
     lines.pop()
     return lines
+
+
+def _may_hold(data: bytes, text: bytes, letter: bytes) -> bool:
+    return letter in data and (len(data) > _SHORT_BLOCK or text in data)
 
 
 def _ends_of(text: bytes, letter: bytes, raw: Bytes) -> Ints:
