@@ -108,7 +108,7 @@ RULES = {
     ),
     "split": EvidenceRule("apart", "stated", "Somebody split it from another run."),
     "detached": EvidenceRule("apart", "stated", "Somebody pulled it out of another attempt."),
-    "other_job": EvidenceRule("apart", "stated", "The two give different job ids."),
+    "other_job": EvidenceRule("apart", "stated", "The two have different job or tracker ids."),
     "other_records": EvidenceRule(
         "apart", "stated", "Each has a log of its own, and the two logs differ."
     ),

@@ -210,7 +210,8 @@ class Launch:
 
     @cached_property
     def finished(self) -> bool:
-        if not self.curves:
+        crashed = "exit" in self.kinds and "finish" not in self.kinds  # as its tracker saw
+        if not self.curves or crashed:
             return False
         return any(
             reached_end(

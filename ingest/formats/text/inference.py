@@ -202,7 +202,8 @@ class StepInference(Struct, array_like=True):
         if given:
             return self._every(given, "the logging interval")
         records = self.count + self._records_before() - self._first_is_extra()
-        if self.readings and self.readings[-1] > self.resumed_at:
+        # A bar that has moved less than a step a record was not redrawn, or was cut off.
+        if self.readings and self.readings[-1] - self.resumed_at >= max(1, self.count):
             return self._by_last_reading(records, total)
         if total and self.total_epochs and (a_record := self._epochs_a_record()):
             return self._every(_rounded(a_record * total / self.total_epochs), "the epoch")

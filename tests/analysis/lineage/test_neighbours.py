@@ -648,3 +648,9 @@ def test_a_trainer_that_logs_only_its_summary_took_no_step(logs, store):
     run = wandb_run("id2", {"output_dir": "/models/llama"})
     append(path, "").write_bytes(wandb_file([run, summary]))
     assert shapes(read(store, logs)) == [[(1, 20), (None, None)]]
+
+
+def test_a_relaunch_after_a_crash_at_the_last_step_is_the_same_run(logs, store):
+    tracked(logs, 1, 50, wandb_exit(1), output_dir="/models/llama", max_steps=50)
+    tracked(logs, 2, 50, output_dir="/models/llama", max_steps=50)
+    assert shapes(read(store, logs)) == [[(1, 50), (1, 50)]]

@@ -201,3 +201,14 @@ def test_no_record_is_placed_at_the_step_that_a_launch_resumed_from():
     steps = range(202, 241, 2)
     log = bar(0) + "".join(bar(max(201, step - 2)) + trainer_line(step) for step in steps)
     assert read_one(log).steps() == list(steps)
+
+
+def test_a_bar_that_was_drawn_only_once_gives_no_interval():
+    bar = "  1%|          | 6/920 [03:59<10:33:52, 41.57s/it]\n"
+    records = (
+        f"{{'loss': 2.{n}, 'learning_rate': 0.1, 'epoch': {n / 92:.2f}}}\n" for n in range(1, 93)
+    )
+    end = (
+        "{'train_runtime': 920.0, 'train_steps_per_second': 1.0, 'train_loss': 1.8, 'epoch': 1.0}\n"
+    )
+    assert read_one(bar + "".join(records) + end).steps() == list(range(10, 921, 10))
