@@ -16,7 +16,7 @@ T = TypeVar("T")
 MOST_HELPERS = 3
 # Of work done here first. A short list is done by then, and in a long one the first jobs compile
 # the patterns that all need.
-ALONE_SECONDS = 0.06
+ALONE_SECONDS = 0.03
 _TICKETS = 256  # each is one byte, and stands for a share of the jobs
 _STDERR = 2
 

@@ -15,7 +15,7 @@ from domain.segments import Layout
 from store.catalog import Catalog
 
 _encode = msgspec.msgpack.encode
-_EDIT = msgspec.msgpack.Decoder(Edit)
+_decode = msgspec.msgpack.decode  # a `Decoder` would study its type on import, before any reading
 
 
 def append_edits(catalog: Catalog, edits: Sequence[Edit]) -> list[Edit]:
@@ -29,7 +29,7 @@ def append_edits(catalog: Catalog, edits: Sequence[Edit]) -> list[Edit]:
 
 def edits_after(catalog: Catalog, last: int) -> list[Edit]:
     rows = catalog.rows("SELECT id, record FROM edits WHERE id > ? ORDER BY id", [last])
-    return [replace(_EDIT.decode(record), id=id_) for id_, record in rows]
+    return [replace(_decode(record, type=Edit), id=id_) for id_, record in rows]
 
 
 class StoredRun(Struct, frozen=True):
@@ -43,9 +43,6 @@ def _plain(value: object) -> object:
     if hasattr(value, "item"):
         return value.item()
     raise NotImplementedError(type(value))
-
-
-_STORED = msgspec.msgpack.Decoder(StoredRun)
 
 
 def put_runs(
@@ -90,7 +87,10 @@ class RunShelf:
                     for (name,) in db.execute("SELECT name FROM runs")
                     if name in self.runs
                 }
-        new = {name: self._written.get(record) or _STORED.decode(record) for name, record in rows}
+        new = {
+            name: self._written.get(record) or _decode(record, type=StoredRun)
+            for name, record in rows
+        }
         regrouped = removed or any(
             name not in self.runs or self.runs[name].layout != item.layout
             for name, item in new.items()
