@@ -61,6 +61,7 @@ NEVER_NEGATIVE = frozenset(
 )
 
 
+@lru_cache(maxsize=4096)
 def _spaced(key: str) -> str:
     return re.sub(r"[-_. ]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", key).lower()).strip()
 

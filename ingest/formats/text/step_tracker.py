@@ -332,6 +332,8 @@ class StepTracker(Struct, array_like=True):
         if record.label != track.label or layout.doubtful:
             return None
         if step < track.step:
+            if layout.in_epoch and track.count == 1 and record.texts == track.texts:
+                return None  # batches that are taken from the last to the first
             copy = _is_late_copy(track, step, record)
             track.echoes |= copy
             return RESTART if track is self.lead and not copy else None

@@ -191,3 +191,7 @@ def test_a_loss_is_found_behind_a_prefix_or_under_a_terse_name(line):
 
 def test_the_time_that_a_loss_took_is_no_loss():
     assert read_one("step 1 | loss: 1.90 ms\nstep 2 | loss: 1.91 ms\n").curve("loss") == []
+
+
+def test_batches_that_count_down_are_no_restarts():
+    assert len(read("".join(f"batch {n}/90 loss:2.{n}\n" for n in range(90, 0, -4)))) == 1
