@@ -208,10 +208,14 @@ class Launch:
         # The model's name will not do: a resume may give the checkpoint's path there.
         return self.facts.parameters, self.facts.layers, self.facts.hidden
 
+    @property
+    def crash_tracked(self) -> bool:
+        """Whether a tracker saw it exit with an error before any closing line."""
+        return "exit" in self.kinds and "finish" not in self.kinds
+
     @cached_property
     def finished(self) -> bool:
-        crashed = "exit" in self.kinds and "finish" not in self.kinds  # as its tracker saw
-        if not self.curves or crashed:
+        if not self.curves or self.crash_tracked:
             return False
         return any(
             reached_end(

@@ -20,7 +20,12 @@ _RAN_OTHER_WORK: WeakKeyDictionary[Segment, bool] = WeakKeyDictionary()
 
 
 def has_banner(launch: Launch) -> bool:
-    """Whether it printed the start of a known training framework."""
+    """Whether it printed the start of a known training framework.
+
+    In a tracker's own file, a config with a learning rate stands for that, once it has crashed.
+    """
+    if launch.crash_tracked and launch.facts.peak_lr:
+        return True
     return any("launch" in s.kinds and s.header.framework for s in launch.segments)
 
 
@@ -31,7 +36,8 @@ def _in_training_code(launch: Launch) -> bool:
 
 def _ran_other_work(segment: Segment) -> bool:
     if segment not in _RAN_OTHER_WORK:
-        scripts = (found[1] for line in segment.lines() if (found := _SCRIPT.search(line.text)))
+        texts = (line.text for line in segment.lines() if ".py" in line.text)
+        scripts = (found[1] for text in texts if (found := _SCRIPT.search(text)))
         _RAN_OTHER_WORK[segment] = bool(_OTHER_WORK.search(next(scripts, "").lower()))
     return _RAN_OTHER_WORK[segment]
 

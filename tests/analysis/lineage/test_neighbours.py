@@ -654,3 +654,14 @@ def test_a_relaunch_after_a_crash_at_the_last_step_is_the_same_run(logs, store):
     tracked(logs, 1, 50, wandb_exit(1), output_dir="/models/llama", max_steps=50)
     tracked(logs, 2, 50, output_dir="/models/llama", max_steps=50)
     assert shapes(read(store, logs)) == [[(1, 50), (1, 50)]]
+
+
+def test_a_tracked_launch_that_died_before_its_first_record_shows(logs, store):
+    records = [
+        wandb_run("id1", {"learning_rate": 2e-4}),
+        wandb_output(crash("a.py")),
+        wandb_exit(1),
+    ]
+    append(logs / "run-id1.wandb", "").write_bytes(wandb_file(records))
+    (run,) = runs(read(store, logs))
+    assert (run.status, run.attempts[0].exit.ending, run.bystander) == ("failed", "oom", False)
