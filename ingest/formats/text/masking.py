@@ -1,4 +1,7 @@
-"""Gives lines their shapes: every digit becomes 0, and so does each letter of an address."""
+"""Gives lines their shapes: every digit becomes 0, and so does each letter of an address.
+
+The partly filled cell of a progress bar becomes a full one.
+"""
 
 from __future__ import annotations
 
@@ -39,9 +42,18 @@ def masked_lines(data: bytes) -> list[bytes]:
     for text, letter in _NCCL_HEX:
         if _may_hold(data, text, letter):
             _mask_hex(padded, _ends_of(text, letter, raw), 1)
+    if b"\x96" in data:
+        _fill_cells(masked)
     lines = masked.tobytes().split(b"\n")
     lines.pop()
     return lines
+
+
+def _fill_cells(masked: Bytes) -> None:
+    """From █ to ▏, the eight blocks differ only in the last three bits of their UTF-8."""
+    first, second, third = masked[:-2], masked[1:-1], masked[2:]
+    is_block = (first == 0xE2) & (second == 0x96) & (third & 0xF8 == 0x88)
+    third -= (third & 7) * is_block
 
 
 def _may_hold(data: bytes, text: bytes, letter: bytes) -> bool:

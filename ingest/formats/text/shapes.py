@@ -52,6 +52,7 @@ _DESCRIBING_SECONDS = 5e-5  # a line
 _HINTS = Hints([*MESSAGE_HINTS, *ERROR_HINTS])
 _WIDE = re.compile(r"0(?<![\w,]0)0+")
 _ROUNDED_RATE = re.compile(r"/lr:(?=0\.000(?![0e]))")  # older verl prints any rate as 0.000
+_FILLING = re.compile(r"%\|[█ ]{1,300}\|")  # of a progress bar
 _SPACES = re.compile(r"   +")
 # What stands before the training loop's bar.
 _LOOP_BAR = re.compile(r"[\W0]*(?:(?:train|step|iter)\w*\W*)?", re.IGNORECASE)
@@ -229,6 +230,8 @@ def _plan(text: str, lowered: str, words: str, messages: tuple[int, ...]) -> Lin
         return None
     if "/lr:" in text:
         text = _ROUNDED_RATE.sub("/lr (rounded):", text)
+    if "%|" in text:
+        text = _FILLING.sub("%||", text)
     # With every number one digit wide, lines that differ only in their widths share a plan.
     plan = plan_of(_SPACES.sub("  ", _WIDE.sub("0", text)))
     if plan and not plan.layout.framework and _only_mentions(plan.layout, messages, words):

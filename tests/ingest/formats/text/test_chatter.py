@@ -79,3 +79,8 @@ def test_lines_that_differ_only_in_an_address_share_a_shape():
     first, second, other = masked_lines(b"comm 0x7fab12 8x7b\ncomm 0xde0c9f 8x7b\n0xfacetious\n")
     assert (first, other) == (second, b"0xfacetious")
     assert first.endswith(b"0x0b")
+
+
+def test_bars_that_differ_only_in_a_partly_filled_cell_share_a_shape():
+    lines = masked_lines("12%|█▏  |\n17%|█▊  |\nloss ▁▇\n".encode())
+    assert [line.decode() for line in lines] == ["00%|██  |", "00%|██  |", "loss ▁▇"]
