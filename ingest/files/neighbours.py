@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import threading
-from collections.abc import Collection
+from collections.abc import Container
 
 from msgspec import Struct
 
@@ -25,7 +25,7 @@ class Neighbours(Struct, frozen=True):
     disk: Disk
     path: str  # the log's
     # The names in its folder, if known, which spare asking the disk for what is not there.
-    siblings: Collection[str] | None
+    siblings: Container[str] | str | None
 
     def __call__(self, name: str) -> bytes | None:
         first = name.partition("/")[0]

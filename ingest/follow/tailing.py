@@ -39,7 +39,7 @@ LONGEST_LIVE_PAUSE = 2.2  # this often, which still lets an alert leave within 3
 ROUTINE_PAUSE = 3 * LONGEST_LIVE_PAUSE  # and lines of nothing but numbers are parsed this often
 LIVE, LOOK, IMPORT = 0.0, 1.0, 3.0  # priorities
 WORTH_SENDING = 16 << 10  # bytes in a slice, for a worker to be asked
-FEW_SIBLINGS = 500  # more names cost more to send than they save
+FEW_SIBLINGS = 20_000  # more names cost more to send than they save
 RECENT = 3600.0  # seconds; files written since are imported before older ones
 
 Answer = tuple[ReaderState, list[Chunk]]
@@ -59,6 +59,7 @@ class Tail(Chore):
     with_worker: bool = False
     routine: Routine | None = None
     size: int = 0  # when the present read began; unpacked, as far as can be told
+    unbegun: int = 0  # what there was to read then, until the first slice comes
 
     @property
     def lane(self) -> Lane:
@@ -116,6 +117,7 @@ class Tailing:
         self.live: set[Tail] = set()  # looked at so often that a file event would add nothing
         self.reading: set[Tail] = set()
         self.finished_bytes = 0  # of the files of this import that are done
+        self._unbegun = 0  # bytes of those whose first slice has yet to come
         self.workers = Workers(follow)
 
     @property
@@ -176,9 +178,14 @@ class Tailing:
             )
         tail.changed = tail.changed or self._schedule.now
         if tail in self.reading:
+            self._begin(tail)
             self.reading.remove(tail)
             self.finished_bytes += tail.size
         return self._pause(tail)
+
+    def _begin(self, tail: Tail) -> None:
+        self._unbegun -= tail.unbegun
+        tail.unbegun = 0
 
     def _pause(self, tail: Tail) -> float | None:
         state, quiet = tail.reader.source.state, self._schedule.now - tail.changed
@@ -219,6 +226,8 @@ class Tailing:
         if self._follow and not self.reading:
             self.finished_bytes = 0
         tail.size = stat.size
+        tail.unbegun = tail.size - tail.done
+        self._unbegun += tail.unbegun
         self.reading.add(tail)
         while (yield from self._read_slice(tail, stat, idle)):
             pass
@@ -279,6 +288,7 @@ class Tailing:
         priority, size = self._priority(tail, stat, unread), min(unread, reader.feeder.size)
         fetch = reader.fetcher(scope.disk, reading.expected)
         piece: Slice = yield Job(tail.lane, source.path, fetch, priority, size)
+        self._begin(tail)
         period = self._schedule.now // ROUTINE_PAUSE
         in_crowd = self.crowded and priority == LIVE and _is_appended_text(reader, piece)
         if in_crowd and tail.routine and tail.routine.can_wait(piece.data, period):
@@ -324,8 +334,10 @@ class Tailing:
         worker = self.workers.free(kind, more_than, is_last=piece.at_end, dense=dense)
         if worker is None:
             return None
-        few = tail.siblings is not None and len(tail.siblings) < FEW_SIBLINGS
-        neighbours = Neighbours(LOCAL, tail.reader.source.path, tail.siblings if few else None)
+        # One text is sent sooner than many names. A name that it holds by chance costs a look.
+        siblings = tail.siblings
+        joined = "/".join(siblings) if siblings and len(siblings) < FEW_SIBLINGS else None
+        neighbours = Neighbours(LOCAL, tail.reader.source.path, joined)
         reading = reading._replace(context=amend(reading.context, neighbour=neighbours))
         work = partial(read_copy, tail.reader.state(), piece._replace(unpacker=None), reading)
         tail.with_worker = True
@@ -339,6 +351,8 @@ class Tailing:
 
     def _has_other_work(self, tail: Tail, size: int) -> bool:
         """Whether more than so many bytes are left to read here, while a worker has this file."""
+        if self._unbegun > size:
+            return True
         others = (
             other
             for other in self.reading
