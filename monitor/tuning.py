@@ -19,7 +19,7 @@ from ingest.files.roots import public_path
 from monitor.config import Config, options_for
 from store.catalog import Catalog
 
-ANALYSIS_VERSION = 3  # raise it when a release should analyse stored runs again
+ANALYSIS_VERSION = 4  # raise it when a release should analyse stored runs again
 
 
 class Tuning(Struct, frozen=True):

@@ -200,9 +200,7 @@ def _finish(
     )
     if why is None:
         return None
-    # A tracker may record a clean exit after a crash or Ctrl-C too.
-    unproven = why.rule == "clean_exit" and not attempt.facts.total_steps
-    if unproven and (ending == "cancelled" or _shows_failure(excerpts, decider)):
+    if why.rule == "clean_exit" and _left_early(attempt, excerpts, decider):
         return None
     closing = closing_mark(marks, attempt.last_step)
     if closing is None or why.rule == "last_step":
@@ -215,6 +213,15 @@ def _finish(
     evidence = tuple(lines[:1])
     why = replace(why, evidence=evidence or _whole_file(attempt, "its closing record"))
     return Exit("finished", evidence, time=closing.time, why=why)
+
+
+def _left_early(attempt: AttemptLog, excerpts: Sequence[Excerpt], decider: Finding | None) -> bool:
+    """With no total to go by: a tracker records a clean exit after a crash or Ctrl-C too."""
+    if attempt.facts.total_steps:
+        return False
+    cancelled = decider is not None and decider.rule.ending == "cancelled"
+    # A Trainer that reaches its end always gives a summary.
+    return cancelled or attempt.framework == "hf-trainer" or _shows_failure(excerpts, decider)
 
 
 def _shows_failure(excerpts: Sequence[Excerpt], decider: Finding | None) -> bool:

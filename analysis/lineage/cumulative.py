@@ -40,6 +40,8 @@ def _also_logs(segment: Segment, holder: Launch, launch: Launch) -> bool:
     """The same for a second log of one format, where the holder's first shows where it stopped."""
     if len(holder.curves) < 2 or not launch.curves or launch.detached or segment.source.cumulative:
         return False
+    if segment.source.format != launch.main.source.format:
+        return False
     covers = segment.first_step < launch.first_step and launch.last_step <= segment.last_step
     stopped = any(own.last_step < launch.first_step for own in holder.curves)
     return covers and stopped and agree(segment, launch.main, at_end=True)
@@ -50,14 +52,9 @@ def share_out(launches: Sequence[Launch]) -> None:
     holders: dict[str | None, dict[Segment, Launch]] = defaultdict(dict)  # by format
     for launch in launches:
         own = list(launch.curves)
-        for format_, held in holders.items():
-            alike = format_ == launch.main.source.format
+        for held in holders.values():
             for segment, holder in held.items():
-                if (
-                    _also_logs(segment, holder, launch)
-                    if alike
-                    else goes_on_through(segment, launch)
-                ):
+                if goes_on_through(segment, launch) or _also_logs(segment, holder, launch):
                     holder.until[segment.id] = _opening(launch) - 1
                     launch.since[segment.id] = _opening(launch)
                     launch.segments.append(segment)

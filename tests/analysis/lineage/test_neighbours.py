@@ -516,11 +516,20 @@ def test_an_evaluation_before_training_is_no_step(logs, store):
 
 
 @pytest.mark.parametrize(
-    ("config", "output", "finished"),
-    [({}, "", True), ({"max_steps": 300}, "", False), ({}, "KeyboardInterrupt\n", False)],
+    ("step_key", "config", "output", "finished"),
+    [
+        ("step", {}, "", True),
+        ("step", {"max_steps": 300}, "", False),
+        ("step", {}, "KeyboardInterrupt\n", False),
+        ("train/global_step", {}, "", False),
+    ],
 )
-def test_a_trackers_clean_exit_is_no_finish_against_the_log(logs, store, config, output, finished):
-    tracked(logs, 1, 20, wandb_output(output), wandb_exit(0), **config)
+def test_a_trackers_clean_exit_is_no_finish_against_the_log(
+    logs, store, step_key, config, output, finished
+):
+    rows = (wandb_history({step_key: n, "loss": loss_at(n)}) for n in range(1, 21))
+    records = [wandb_run("id1", config), *rows, wandb_output(output), wandb_exit(0)]
+    append(logs / "run-id1.wandb", "").write_bytes(wandb_file(records))
     (run,) = runs(read(store, logs))
     assert (run.status == "finished") == finished
 
