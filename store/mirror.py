@@ -5,10 +5,11 @@ from __future__ import annotations
 import sqlite3
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace as amend
 
 from domain.curves import Scaled, Series
@@ -40,15 +41,14 @@ class _SeriesRow(msgspec.Struct, frozen=True, gc=False):
     written: float | None
 
 
-@dataclass
-class _Rows:
+class _Rows(Struct):
     """One segment's rows, as stored."""
 
     source: int
     header: SegmentHeader
-    series: dict[int, _SeriesRow] = field(default_factory=dict)
-    extents: dict[int, tuple[Extent, ...]] = field(default_factory=dict)
-    marks: list[Mark] = field(default_factory=list)
+    series: dict[int, _SeriesRow] = {}
+    extents: dict[int, tuple[Extent, ...]] = {}
+    marks: list[Mark] = []
     facts: Facts = Facts()
     text_revision: int = 0
     timed_marks: tuple[Mark, ...] = ()  # `marks`, with `timed_offset` added

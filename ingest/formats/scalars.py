@@ -7,10 +7,10 @@ own.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from domain.curves import Curve, Floats, Ints
@@ -26,8 +26,7 @@ _MAX_TEMPLATES = 100_000
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
-@dataclass(frozen=True, eq=False)
-class Template:
+class Template(Struct, frozen=True, eq=False):
     event: Event
     mask: bytes  # over the padded record: the bits that every record of this kind shares
 

@@ -9,8 +9,9 @@ import json
 import math
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from ingest.formats.protobuf import FIXED32, FIXED64, VARINT, Field, Message
 
@@ -27,15 +28,14 @@ class Scalar(NamedTuple):
     dtype: str
 
 
-@dataclass(frozen=True)
-class Event:
+class Event(Struct, frozen=True):
     time_field: Field | None
     step_field: Field | None
     time: float
     step: int
-    scalars: list[Scalar] = field(default_factory=list)
-    texts: dict[str, object] = field(default_factory=dict)
-    hparams: dict[str, object] = field(default_factory=dict)
+    scalars: list[Scalar] = []
+    texts: dict[str, object] = {}
+    hparams: dict[str, object] = {}
     opens_file: bool = False
     checkpoint: str | None = None
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 import struct
-from dataclasses import dataclass
 from functools import cache, lru_cache
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from domain.curves import Ints
@@ -47,6 +47,11 @@ def checksum(data: bytes | memoryview) -> int:
 @lru_cache(maxsize=4096)
 def _length_checksum(length: int) -> int:
     return checksum(length.to_bytes(8, "little"))
+
+
+@lru_cache(maxsize=4096)
+def _crc_of_zeros(length: int) -> int:
+    return _crc(bytes(length))
 
 
 @cache
@@ -89,7 +94,7 @@ def add_up(folded: bytes, checksums: NDArray[np.uint32]) -> bool:
     It would miss the same bits flipped in two records of one read, which is not how files break.
     """
     # Each CRC also holds a constant, which cancels in an even number of them.
-    constant = 0 if len(checksums) % 2 else _crc(bytes(len(folded)))
+    constant = 0 if len(checksums) % 2 else _crc_of_zeros(len(folded))
     return bool(_crc(folded) ^ constant == np.bitwise_xor.reduce(_unmasked(checksums)))
 
 
@@ -141,8 +146,7 @@ def _short_records(data: memoryview) -> tuple[Ints, Ints]:
     return starts[good], lengths[good]
 
 
-@dataclass(frozen=True, eq=False)
-class Frames:
+class Frames(Struct, frozen=True, eq=False):
     starts: Ints
     lengths: Ints
     losses: list[int]  # where stretches that hold no record begin
