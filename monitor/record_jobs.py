@@ -113,7 +113,7 @@ class RecordJobs:
         # In the order read, so that runs which share a row group find it decoded.
         ordered = sorted(families, key=lambda family: family.segments[-1].id)
         short = [family for family in ordered if family.short]
-        short.sort(key=lambda family: -len(family.segments))
+        short.sort(key=lambda family: len(family.segments))
         shared = done_in_parallel([partial(self._last_time, f) for f in short], in_a_copy)
         for place, family in enumerate(short):
             work = shared[place].copy if place in shared else partial(self._last_time, family)

@@ -24,16 +24,16 @@ _STDERR = 2
 def done_in_parallel(jobs: Sequence[Callable[[], T]], prepare: Callable[[], None]) -> dict[int, T]:
     """The results, by their jobs' places. A job may change nothing that outlives it.
 
-    The longest should come first: the last are done here alone, and the rest shared in order.
+    The longest should come last: the first are done here alone, and the rest shared from the end.
     A copy of this process calls `prepare` before its first job. Whatever goes wrong, there or
     here, only leaves results out: the caller does those jobs again, and so meets any error itself.
     """
     results: dict[int, T] = {}
     with suppress(Exception):
-        began, left = thread_time(), range(len(jobs))
-        while left and thread_time() - began < ALONE_SECONDS:
-            results[left[-1]] = jobs[left[-1]]()
-            left = left[:-1]
+        began = thread_time()
+        while len(results) < len(jobs) and thread_time() - began < ALONE_SECONDS:
+            results[len(results)] = jobs[len(results)]()
+        left = range(len(results), len(jobs))[::-1]
         helpers = min(MOST_HELPERS, forks.cores() - 1, len(left) - 1)
         if helpers > 0 and forks.may_fork():
             _share(jobs, left, helpers, prepare, results)
