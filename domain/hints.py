@@ -14,7 +14,7 @@ from functools import cached_property, lru_cache
 _ONLY_LETTERS = bytes(byte if bytes([byte]).islower() else ord(" ") for byte in range(256))
 _MOST_WORDS = 1 << 15  # that are remembered
 _LONGEST_WORD = 100
-_START = 3  # letters by which a word of a hint is looked up
+_START = 3  # letters by which a word of a hint is looked up, as `Hints.__missing__` zips them
 
 _REPEAT = r"(?:[*+?]|\{\d*,?\d*\})[+?]?"
 _TOKEN = re.compile(

@@ -118,6 +118,7 @@ class Tailing:
         self.reading: set[Tail] = set()
         self.finished_bytes = 0  # of the files of this import that are done
         self._unbegun = 0  # bytes of those whose first slice has yet to come
+        self._forks_late = False
         self.workers = Workers(follow)
 
     @property
@@ -126,6 +127,11 @@ class Tailing:
 
     def adopt(self, scopes: Sequence[Scope]) -> None:
         """Take up the known sources that are under these roots."""
+        # A disk's thread may be in the middle of importing a remote client, which a fork would
+        # leave locked. So only with one local root can the fork wait for a second file.
+        self._forks_late = not self._follow and [scope.disk for scope in scopes] == [LOCAL]
+        if not (self._follow or self._forks_late):
+            self.workers.stand_by()
         by_path = {scope.path: scope for scope in scopes}
         for reader in self._registry.readers.values():
             path, root, state = reader.source.path, reader.source.root, reader.source.state
@@ -152,7 +158,7 @@ class Tailing:
 
     def _add(self, path: str, tail: Tail) -> Tail:
         self.tails[path] = tail
-        if len(self.tails) == 2 and not self._follow:  # one file is parsed by one core
+        if self._forks_late and len(self.tails) == 2:  # one file is parsed by one core
             self.workers.stand_by()
         return tail
 

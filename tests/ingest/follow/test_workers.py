@@ -4,12 +4,17 @@ import gzip
 import os
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from benchmarks.inbox import wait_for
+from domain.options import ReadOptions, Root
+from ingest.files.disks import LOCAL
+from ingest.files.neighbours import Neighbours
 from ingest.follow import forks, reader, workers
+from ingest.follow.follower import Follower
 from tests.ingest.watcher import append, steps
 
 
@@ -97,3 +102,24 @@ def test_a_slice_that_others_wait_for_joins_no_long_queue(monkeypatch):
     pool._processes.append(worker)
     assert pool.free("text", lambda size: True, is_last=True) is worker
     assert pool.free("text", lambda size: True, is_last=False) is None
+
+
+def test_a_worker_looks_only_for_the_neighbours_that_it_was_told_of(tmp_path):
+    for name in ("args.json", "config.json"):
+        (tmp_path / name).write_bytes(b"{}")
+    neighbours = Neighbours(LOCAL, str(tmp_path / "a.log"), "a.log/args.json/my_hparams.yaml")
+    assert neighbours("args.json") == b"{}"
+    assert neighbours("config.json") is None
+    assert neighbours("hparams.yaml") is None  # part of another name
+
+
+@pytest.mark.parametrize(("files", "forked"), [(1, 0), (3, 1)])
+def test_a_single_read_forks_only_for_a_second_file(logs, monkeypatch, files, forked):
+    calls = []
+    monkeypatch.setattr(workers.Workers, "stand_by", lambda self: calls.append(self))
+    for number in range(files):
+        append(logs / f"{number}.log", steps(1, 5, seed=number))
+    with closing(Follower([Root(str(logs))], [], ReadOptions(), follow=False)) as follower:
+        while follower.busy:
+            list(follower.poll(0))
+    assert len(calls) == forked
