@@ -24,22 +24,23 @@ RESTARTS, RANKS, LABELS = 1000, 640, 10_000
 
 
 def folders(bench):
-    """One process of each tool reads the same logs."""
+    """Both tools read the same logs. They take turns, since the cores' speed drifts."""
     if not FOLDERS.is_dir():
         yield Row("Real folders", "10 times runmedic", "skipped: the corpus is absent", None)
         return
-    read = bench.read(FOLDERS, 1, times=3)
-    with closing(StoreClient(read.store, Config())) as client:
+    with closing(StoreClient(bench.read(FOLDERS, 1).store, Config())) as client:
         logs = [report.source.path for report in client.sources() if report.source.format]
     size = sum(map(os.path.getsize, logs)) / MILLION
     peers.runmedic(min(logs, key=os.path.getsize))  # so that its bytecode is cached too
-    ours, theirs = read.cost, peers.runmedic(*logs)
-    speed = theirs.seconds / ours.seconds
+    turns = [(bench.read(FOLDERS, 1, times=3).cost, peers.runmedic(*logs)) for _ in range(3)]
+    turns.sort(key=lambda turn: turn[1].seconds / turn[0].seconds)
+    least, speed, most = (theirs.seconds / ours.seconds for ours, theirs in turns)
+    ours, theirs = turns[1]
     yield Row(
         f"**Real logs:** {len(list(FOLDERS.glob('*/*/')))} whole folders, {size:.0f} MB, first"
         " read with analysis",
         "10 times runmedic's speed",
-        f"{ours}, {size / ours.seconds:.1f} MB/s: {speed:.1f} times",
+        f"{ours}, {size / ours.seconds:.1f} MB/s: {speed:.1f} times ({least:.1f} to {most:.1f})",
         speed >= 10,
         f"runmedic, on the same {len(logs)} files: {theirs.seconds:.1f} s",
     )

@@ -25,6 +25,7 @@ class Neighbours(Struct, frozen=True):
     disk: Disk
     path: str  # the log's
     # The names in its folder, if known, which spare asking the disk for what is not there.
+    # A worker gets them joined into one text.
     siblings: Container[str] | str | None
 
     def __call__(self, name: str) -> bytes | None:
