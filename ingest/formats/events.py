@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 
 from domain.curves import Curve, Ints
-from domain.logs import Mark, SegmentChunk
+from domain.logs import Mark
 from ingest.formats.base import Context, Format, Parsed
 from ingest.formats.cycles import cycle_at_start
 from ingest.formats.frameworks import framework_of
@@ -118,7 +118,7 @@ class _Parser:
         return stored(self._state)
 
     def feed(self, data: bytes, position: int, last: bool) -> Parsed:
-        state, found, chunks = self._state, _Found(), list[SegmentChunk]()
+        state, found = self._state, _Found()
         at, view, in_cycle = state.skip, memoryview(data), len(data) > 8 * _BREAK
         while at + HEADER <= len(data):
             ahead = view[at : at + _LARGEST_SLICE]
@@ -126,10 +126,6 @@ class _Parser:
                 for tag, curve in cycle.curves:
                     found.curves[tag].append(curve)
                 at, in_cycle, state.lost = at + cycle.size, True, False
-                if (
-                    cycle.size > _SLICE
-                ):  # it would be copied whole, to join the few records after it
-                    chunks, found = chunks + self._chunks(found), _Found()
                 continue
             size = min(max(_SLICE, _SLICE_A_TAG * len(self._decoder)), _LARGEST_SLICE)
             # A cycle often goes on after a short break, such as an evaluation.
@@ -139,12 +135,10 @@ class _Parser:
                 break
             at += end
         state.skip = max(0, at - len(data))
-        return Parsed(min(at, len(data)), chunks + self._chunks(found))
-
-    def _chunks(self, found: _Found) -> list[SegmentChunk]:
+        # One chunk for all: a few points stored apart have no outline, which slows wide charts.
         batch = self._batch(found)
-        self._segmenter.framework = self._state.framework
-        return self._segmenter.cut(batch)
+        self._segmenter.framework = state.framework
+        return Parsed(min(at, len(data)), self._segmenter.cut(batch))
 
     def _read(self, data: memoryview, position: int, found: _Found) -> int:
         records = frames(data, self._state.lost)
